@@ -1,0 +1,40 @@
+//! What a partition asks the engine to do, and whether that may run ahead of the log.
+
+use crate::{CallId, Key, Message, PartitionId};
+
+#[derive(Debug, PartialEq)]
+pub enum Effect {
+    /// The run can take a turn over its first `deliveries` deliveries ever.
+    Turn { run: Key, deliveries: u64 },
+    Step { run: Key, call: CallId, speculative: bool },
+    /// A cancelled step must not start, and must be told if it has.
+    StopStep { run: Key, call: CallId },
+    Send { from: PartitionId, to: PartitionId, sequence: u64, message: Box<Message> },
+}
+
+/// Which work may start before its cause is on disk. Replies always wait.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Pipelining {
+    /// Functions, messages and steps marked `speculative` run ahead. Every guarantee holds.
+    #[default]
+    Declared,
+    /// Every step runs ahead. After a crash, a step may already have acted on a history that was
+    /// lost, and may run again with another input and another idempotency key.
+    All,
+    /// Nothing runs ahead.
+    Off,
+}
+
+impl Effect {
+    /// Whether the effect waits until the event that caused it is durable.
+    #[inline]
+    pub fn waits_for_log(&self, pipelining: Pipelining) -> bool {
+        match (pipelining, self) {
+            (Pipelining::Off, _) => true,
+            (Pipelining::Declared, Self::Step { speculative, .. }) => !speculative,
+            (Pipelining::Declared, Self::StopStep { .. }) => true,
+            (Pipelining::Declared, Self::Turn { .. } | Self::Send { .. }) => false,
+            (Pipelining::All, _) => false,
+        }
+    }
+}

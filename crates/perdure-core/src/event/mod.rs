@@ -1,0 +1,113 @@
+//! Everything that can happen to a partition. Each file holds related events and how they apply.
+//!
+//! An event that no longer fits the state, such as a second result for a call, changes nothing.
+
+mod edit;
+mod lifecycle;
+mod messages;
+mod parking;
+mod start;
+mod steps;
+mod timers;
+mod turn;
+
+use minicbor::{Decode, Encode};
+
+pub use messages::{Acknowledged, Received};
+pub use parking::{Park, Resume, Revived, Trial};
+pub use start::Start;
+pub use steps::{StepFailed, StepSettled};
+pub use timers::TimersFired;
+pub use turn::Turn;
+
+use crate::{Effect, Key, Partition, PartitionId, Resident};
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+#[cbor(flat)]
+pub enum Event {
+    #[n(0)]
+    Opened,
+    #[n(1)]
+    Closed,
+    #[n(2)]
+    Start(#[n(0)] Start),
+    #[n(3)]
+    Turn(#[n(0)] Turn),
+    #[n(4)]
+    StepSettled(#[n(0)] StepSettled),
+    #[n(5)]
+    StepFailed(#[n(0)] StepFailed),
+    #[n(6)]
+    TimersFired(#[n(0)] TimersFired),
+    #[n(7)]
+    Received(#[n(0)] Received),
+    #[n(8)]
+    Acknowledged(#[n(0)] Acknowledged),
+    #[n(9)]
+    Park(#[n(0)] Park),
+    #[n(10)]
+    Resume(#[n(0)] Resume),
+    #[n(11)]
+    Revived(#[n(0)] Revived),
+    #[n(12)]
+    Trial(#[n(0)] Trial),
+}
+
+/// An event as the log holds it.
+#[derive(Debug, Encode, Decode)]
+pub struct Record {
+    #[n(0)]
+    pub partition: PartitionId,
+    #[n(1)]
+    pub position: u64,
+    #[n(2)]
+    pub event: Event,
+}
+
+/// The run that an event changed, if it changed one.
+pub type Changed<'a, L> = Option<&'a mut Resident<L>>;
+
+impl Event {
+    /// The run that must be in memory, if it exists, before the event is applied.
+    pub fn needs(&self) -> Option<&Key> {
+        match self {
+            // A start is logged only once its id is known to be new.
+            Self::Opened | Self::Closed | Self::Start(_) | Self::Acknowledged(_) => None,
+            Self::Received(event) => event.message.needs(),
+            Self::Turn(Turn { run, .. })
+            | Self::StepSettled(StepSettled { run, .. })
+            | Self::StepFailed(StepFailed { run, .. })
+            | Self::TimersFired(TimersFired { run, .. })
+            | Self::Park(Park { run, .. })
+            | Self::Resume(Resume { run, .. })
+            | Self::Revived(Revived { run })
+            | Self::Trial(Trial { run, .. }) => Some(run),
+        }
+    }
+}
+
+impl<L: Default> Partition<L> {
+    /// Folds one event into the state. An event at or below the state's position is skipped.
+    pub fn apply(&mut self, position: u64, event: Event, effects: &mut Vec<Effect>) -> Changed<'_, L> {
+        if position <= self.head.position {
+            return None;
+        }
+        assert_eq!(position, self.head.position + 1, "a partition's events have no gaps");
+        self.head.position = position;
+        match event {
+            Event::Opened => lifecycle::open(self, effects),
+            Event::Closed => lifecycle::close(self),
+            Event::Start(event) => event.apply(self, None, effects),
+            Event::Turn(event) => event.apply(self, effects),
+            Event::StepSettled(event) => event.apply(self, effects),
+            Event::StepFailed(event) => event.apply(self, effects),
+            Event::TimersFired(event) => event.apply(self, effects),
+            Event::Received(event) => event.apply(self, effects),
+            Event::Acknowledged(event) => event.apply(self),
+            Event::Park(event) => event.apply(self, effects),
+            Event::Resume(event) => event.apply(self, effects),
+            Event::Revived(event) => event.apply(self, effects),
+            Event::Trial(event) => event.apply(self, effects),
+        }
+    }
+}

@@ -1,0 +1,123 @@
+use minicbor::{Decode, Encode};
+
+use super::Changed;
+use crate::{Effect, Key, ParkCause, Partition, Pending};
+
+/// The run stops for an operator. It keeps everything, and still records results that arrive.
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub struct Park {
+    #[n(0)]
+    pub run: Key,
+    #[n(1)]
+    pub cause: ParkCause,
+    #[n(2)]
+    pub reason: String,
+}
+
+impl Park {
+    pub(super) fn apply<'a, L>(
+        self,
+        partition: &'a mut Partition<L>,
+        effects: &mut Vec<Effect>,
+    ) -> Changed<'a, L> {
+        partition.edit(&self.run, effects, |edit| edit.park(self.cause, self.reason))
+    }
+}
+
+/// A parked run is tried again.
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub struct Resume {
+    #[n(0)]
+    pub run: Key,
+    /// Lets the calls recorded so far differ from the code in name and input.
+    #[n(1)]
+    pub accept_changes: bool,
+}
+
+impl Resume {
+    pub(super) fn apply<'a, L>(
+        self,
+        partition: &'a mut Partition<L>,
+        effects: &mut Vec<Effect>,
+    ) -> Changed<'a, L> {
+        partition.edit(&self.run, effects, |edit| {
+            let run = &mut *edit.run;
+            if run.parked.take().is_none() {
+                return;
+            }
+            if self.accept_changes {
+                run.accepted = run.calls;
+            }
+            run.suspicion.counted = edit.head.crashes;
+            run.suspicion.clear();
+            for call in run.pending.select(|call| matches!(call, Pending::Step(_))) {
+                if let Some(Pending::Step(mut step)) = run.pending.remove(call) {
+                    if let Some(failing) = &mut step.failing {
+                        (failing.since, failing.retry_at) = (None, None);
+                    }
+                    run.pending.insert(call, Pending::Step(step));
+                }
+            }
+            run.outstanding(edit.key, edit.effects);
+        })
+    }
+}
+
+/// The run's work is about to be taken up again after a crash.
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub struct Revived {
+    #[n(0)]
+    pub run: Key,
+}
+
+impl Revived {
+    pub(super) fn apply<'a, L>(
+        self,
+        partition: &'a mut Partition<L>,
+        effects: &mut Vec<Effect>,
+    ) -> Changed<'a, L> {
+        partition.edit(&self.run, effects, |edit| {
+            edit.run.suspicion.count(edit.head.crashes);
+            if edit.run.suspicion.is_convicted() {
+                let run = &*edit.run;
+                let step = run.pending.iter().find_map(|(call, p)| Some((call, p.ready_step()?)));
+                let place = match step {
+                    Some((call, step)) => format!("call {call}, step `{}`", step.name),
+                    None => format!("function `{}`", run.function),
+                };
+                let reason = format!(
+                    "it seems to kill the process, which died {} times in a row at {place}, \
+                     {} of them while the other suspects were held back",
+                    run.suspicion.crashes, run.suspicion.crashes_on_trial
+                );
+                edit.park(ParkCause::KillsProcess, reason);
+            } else if !edit.run.suspicion.is_suspect() {
+                edit.run.outstanding(edit.key, edit.effects);
+            }
+        })
+    }
+}
+
+/// A suspect begins or ends its time apart from the other suspects.
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub struct Trial {
+    #[n(0)]
+    pub run: Key,
+    #[n(1)]
+    pub begins: bool,
+}
+
+impl Trial {
+    pub(super) fn apply<'a, L>(
+        self,
+        partition: &'a mut Partition<L>,
+        effects: &mut Vec<Effect>,
+    ) -> Changed<'a, L> {
+        partition.edit(&self.run, effects, |edit| {
+            edit.run.suspicion.on_trial = self.begins && edit.run.suspicion.is_suspect();
+            if self.begins {
+                edit.run.outstanding(edit.key, edit.effects);
+            }
+        })
+    }
+}

@@ -1,0 +1,149 @@
+//! What a run is called, and which partition that name belongs to.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+
+use minicbor::encode::{self, Write};
+use minicbor::{Decode, Decoder, Encode, Encoder, decode};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
+
+use crate::codec::DecodeError;
+use crate::limits::{InvalidId, MAX_ID_BYTES, check_id};
+use crate::{CallId, Payload};
+
+pub type PartitionId = u16;
+
+/// A map by key. Its order is arbitrary: sort whatever is collected from it.
+#[allow(clippy::disallowed_types)]
+pub type KeyMap<V> = std::collections::HashMap<Key, V, foldhash::fast::RandomState>;
+
+/// Separates a root's id from the path of calls that leads to one of its children.
+const CHILD_MARK: u8 = b'#';
+/// A longer path is replaced by its hash, so that recursion of any depth has short ids.
+const MAX_PATH_BYTES: usize = 64;
+
+/// A namespace, an id, and how much of the id decides its partition.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    /// The namespace, a zero byte, the id, and the count of its last bytes that are not hashed.
+    bytes: Payload,
+    hash: u32,
+}
+
+impl Key {
+    /// The key of a run with an id of its own, placed by the hash of all of it.
+    pub fn new(namespace: &str, id: &str) -> Result<Self, InvalidId> {
+        check_id(id)?;
+        Ok(Self::assemble(namespace.as_bytes(), id.as_bytes(), b""))
+    }
+
+    /// The key of the child that shows itself as `id`, if that could be one.
+    pub fn of_child(namespace: &str, id: &str) -> Option<Self> {
+        let (root, path) = id.split_at(id.rfind(CHILD_MARK as char)?);
+        (root.len() <= MAX_ID_BYTES && path.len() <= MAX_PATH_BYTES)
+            .then(|| Self::assemble(namespace.as_bytes(), root.as_bytes(), path.as_bytes()))
+    }
+
+    /// The key of the run that this one starts with `call`. It shares this one's partition.
+    pub fn child(&self, call: CallId) -> Self {
+        let (namespace, root, path) = self.parts();
+        let separator = if path.is_empty() { CHILD_MARK as char } else { '.' };
+        let mut path = [path, format!("{separator}{call}").as_bytes()].concat();
+        if path.len() > MAX_PATH_BYTES {
+            path = format!("{}{:032x}", CHILD_MARK as char, xxh3_128(&path)).into_bytes();
+        }
+        Self::assemble(namespace, root, &path)
+    }
+
+    /// The key of another id in this key's namespace.
+    pub fn sibling(&self, id: &[u8]) -> Self {
+        Self::assemble(self.parts().0, id, b"")
+    }
+
+    /// Whether the key came from [`Key::child`], so that only one call can ever start it.
+    pub fn is_child(&self) -> bool {
+        self.bytes.last() != Some(&0)
+    }
+
+    /// Whether this is `root` or one of the children named after it.
+    pub fn is_within(&self, root: &Self) -> bool {
+        let (namespace, id, _) = self.parts();
+        root.parts() == (namespace, id, b"")
+    }
+
+    /// Each partition is a range of the hash, so that ranges can split.
+    #[inline]
+    pub fn partition(&self, partitions: u16) -> PartitionId {
+        ((u64::from(self.hash) * u64::from(partitions)) >> 32) as PartitionId
+    }
+
+    pub fn id(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(&self.bytes[self.parts().0.len() + 1..self.bytes.len() - 1])
+    }
+
+    #[inline]
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, DecodeError> {
+        let hashed = bytes
+            .split_last()
+            .and_then(|(&unhashed, name)| name.get(..name.len().checked_sub(unhashed.into())?))
+            .filter(|hashed| hashed.contains(&0))
+            .ok_or_else(|| DecodeError::message("malformed key"))?;
+        Ok(Self { bytes: bytes.into(), hash: (xxh3_64(hashed) >> 32) as u32 })
+    }
+
+    fn assemble(namespace: &[u8], hashed: &[u8], rest: &[u8]) -> Self {
+        let unhashed = u8::try_from(rest.len()).expect("a path is short");
+        Self::from_bytes(&[namespace, &[0], hashed, rest, &[unhashed]].concat())
+            .expect("the parts make a key")
+    }
+
+    fn parts(&self) -> (&[u8], &[u8], &[u8]) {
+        let (&unhashed, name) = self.bytes.split_last().expect("a key is not empty");
+        let (hashed, rest) = name.split_at(name.len() - usize::from(unhashed));
+        let zero = hashed.iter().position(|&byte| byte == 0).expect("a key has a separator");
+        (&hashed[..zero], &hashed[zero + 1..], rest)
+    }
+}
+
+impl Hash for Key {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        // Not `self.hash`: a whole call tree shares it, and anyone can compute its collisions.
+        state.write(&self.bytes);
+    }
+}
+
+/// The id in quotes, with control characters escaped.
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}", self.id())
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl<C> Encode<C> for Key {
+    #[inline]
+    fn encode<W: Write>(
+        &self,
+        encoder: &mut Encoder<W>,
+        context: &mut C,
+    ) -> Result<(), encode::Error<W::Error>> {
+        self.bytes.encode(encoder, context)
+    }
+}
+
+impl<C> Decode<'_, C> for Key {
+    fn decode(decoder: &mut Decoder<'_>, _: &mut C) -> Result<Self, decode::Error> {
+        Self::from_bytes(decoder.bytes()?)
+    }
+}

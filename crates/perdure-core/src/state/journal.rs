@@ -1,0 +1,87 @@
+//! One run's turns, deliveries and calls in order, as bytes cut into append-only chunks.
+
+use minicbor::{Decode, Encode};
+
+use crate::{Call, CallId, Delivery, Millis, Payload, codec};
+
+/// The unfinished chunk is stored with its run, and so is written again when the run changes.
+const CHUNK_BYTES: usize = 8 << 10;
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+#[cbor(flat)]
+pub enum Entry {
+    /// A turn begins, and its function sees this time. Its deliveries follow, then its calls.
+    #[n(0)]
+    Turn(#[n(0)] Millis),
+    #[n(1)]
+    Delivered(#[n(0)] Delivery),
+    #[n(2)]
+    Called(#[n(0)] Call),
+    #[n(3)]
+    Cancelled(#[n(0)] CallId),
+}
+
+#[derive(Clone, Debug, Default, Encode, Decode)]
+pub struct Journal {
+    #[n(0)]
+    chunks: u64,
+    #[cbor(n(1), with = "minicbor::bytes")]
+    tail: Vec<u8>,
+    /// The last of the finished chunks: those that the store may not have yet.
+    #[cbor(skip)]
+    unstored: Vec<Payload>,
+    #[cbor(skip)]
+    unstored_bytes: usize,
+}
+
+impl Journal {
+    #[inline]
+    pub(crate) fn push(&mut self, entry: &Entry) {
+        if self.tail.capacity() == 0 {
+            // Enough for a typical short run, which then never grows the buffer.
+            self.tail.reserve(384);
+        }
+        codec::append(&mut self.tail, entry);
+        if self.tail.len() >= CHUNK_BYTES {
+            let chunk = std::mem::take(&mut self.tail);
+            self.unstored_bytes += chunk.len();
+            self.unstored.push(chunk[..].into());
+            self.chunks += 1;
+        }
+    }
+
+    /// How many finished chunks the journal has.
+    pub fn chunks(&self) -> u64 {
+        self.chunks
+    }
+
+    /// How many chunks, from the first, must be read from the store.
+    pub fn stored_chunks(&self) -> u64 {
+        self.chunks - self.unstored.len() as u64
+    }
+
+    /// The finished chunks that follow the stored ones.
+    pub fn unstored(&self) -> &[Payload] {
+        &self.unstored
+    }
+
+    /// The entries that follow every finished chunk.
+    pub fn tail(&self) -> &[u8] {
+        &self.tail
+    }
+
+    /// Lets go of the first `chunks` chunks, which the store now has.
+    pub fn forget_stored(&mut self, chunks: u64) {
+        let stored = chunks.saturating_sub(self.stored_chunks()) as usize;
+        self.unstored_bytes -= self.unstored.drain(..stored).map(|c| c.len()).sum::<usize>();
+    }
+
+    /// Roughly how much a replay would read.
+    pub fn length(&self) -> u64 {
+        self.chunks * CHUNK_BYTES as u64 + self.tail.len() as u64
+    }
+
+    pub(crate) fn memory(&self) -> usize {
+        self.tail.capacity() + self.unstored_bytes
+    }
+}

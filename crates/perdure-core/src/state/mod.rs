@@ -1,0 +1,13 @@
+//! The parts of a partition's state.
+
+mod channels;
+mod journal;
+mod partition;
+mod pending;
+mod run;
+mod suspicion;
+
+pub use journal::{Entry, Journal};
+pub use partition::{Head, Partition, Resident};
+pub use pending::{Failing, Pending, PendingStep};
+pub use run::{ParkCause, Parked, Run};

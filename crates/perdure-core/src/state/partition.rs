@@ -1,0 +1,76 @@
+//! A partition: a small head that is always in memory, and whichever of its runs are loaded.
+
+use minicbor::{Decode, Encode};
+
+use super::channels::Channels;
+use crate::{Effect, Key, KeyMap, Message, Millis, PartitionId, Run};
+
+/// `L` is what the engine keeps beside each loaded run. The core never looks at it.
+#[derive(Debug)]
+pub struct Partition<L> {
+    pub head: Head,
+    pub runs: KeyMap<Box<Resident<L>>>,
+}
+
+#[derive(Debug, Default, Encode, Decode)]
+pub struct Head {
+    #[n(0)]
+    pub id: PartitionId,
+    /// How many partitions the store has.
+    #[n(1)]
+    pub count: u16,
+    /// The position of the last event applied. The first event is at 1.
+    #[n(2)]
+    pub position: u64,
+    /// How many times the partition has been opened.
+    #[n(3)]
+    pub epoch: u64,
+    #[n(4)]
+    pub is_open: bool,
+    /// How many times it was opened without having been closed.
+    #[n(5)]
+    pub crashes: u64,
+    /// How many of those were since it was last closed.
+    #[n(6)]
+    pub crashes_in_a_row: u64,
+    #[n(7)]
+    pub channels: Channels,
+}
+
+/// A run in memory.
+#[derive(Debug)]
+pub struct Resident<L> {
+    pub key: Key,
+    pub run: Run,
+    /// Whether the run has changed since the last checkpoint was frozen.
+    pub changed: bool,
+    /// The run's entry in the wake index, as of that checkpoint.
+    pub(crate) stored_wake: Option<Millis>,
+    pub local: L,
+}
+
+impl Head {
+    pub(crate) fn send(&mut self, message: Message, effects: &mut Vec<Effect>) {
+        let to = message.recipient().partition(self.count);
+        let sequence = self.channels.keep(to, message.clone());
+        effects.push(Effect::Send { from: self.id, to, sequence, message: Box::new(message) });
+    }
+}
+
+impl<L: Default> Partition<L> {
+    pub fn new(id: PartitionId, count: u16) -> Self {
+        Self::from_head(Head { id, count, ..Head::default() })
+    }
+
+    pub fn from_head(head: Head) -> Self {
+        Self { head, runs: KeyMap::default() }
+    }
+
+    /// Brings a stored run into memory.
+    pub fn install(&mut self, key: Key, run: Run) -> &mut Resident<L> {
+        let stored_wake = run.wake();
+        let resident =
+            Resident { key: key.clone(), run, changed: false, stored_wake, local: L::default() };
+        self.runs.entry(key).insert_entry(Box::new(resident)).into_mut()
+    }
+}
