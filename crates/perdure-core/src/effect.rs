@@ -5,11 +5,26 @@ use crate::{CallId, Key, Message, PartitionId};
 #[derive(Debug, PartialEq)]
 pub enum Effect {
     /// The run can take a turn over its first `deliveries` deliveries ever.
-    Turn { run: Key, deliveries: u64 },
-    Step { run: Key, call: CallId, speculative: bool },
+    Turn {
+        run: Key,
+        deliveries: u64,
+    },
+    Step {
+        run: Key,
+        call: CallId,
+        speculative: bool,
+    },
     /// A cancelled step must not start, and must be told if it has.
-    StopStep { run: Key, call: CallId },
-    Send { from: PartitionId, to: PartitionId, sequence: u64, message: Box<Message> },
+    StopStep {
+        run: Key,
+        call: CallId,
+    },
+    Send {
+        from: PartitionId,
+        to: PartitionId,
+        sequence: u64,
+        message: Box<Message>,
+    },
 }
 
 /// Which work may start before its cause is on disk. Replies always wait.

@@ -54,7 +54,9 @@ fn values_match(a: &RawValue, b: &RawValue, fields: Fields, depth: usize) -> Opt
             let (a, b) = (a.ok()?, b.ok()?);
             a.len() == b.len() && a.into_iter().zip(b).all(|(a, b)| inner(a, b))
         }
-        b'"' => serde_json::from_str::<String>(a).ok()? == serde_json::from_str::<String>(b).ok()?,
+        b'"' => {
+            serde_json::from_str::<String>(a).ok()? == serde_json::from_str::<String>(b).ok()?
+        }
         _ => {
             let fractional = |number: &str| number.contains(['.', 'e', 'E']);
             (fractional(a) || fractional(b)) && a.parse::<f64>().ok()? == b.parse::<f64>().ok()?

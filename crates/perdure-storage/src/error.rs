@@ -31,6 +31,12 @@ pub enum Error {
 
     #[error("{path:?} was created with {stored} partitions, and cannot be opened with {wanted}")]
     Partitions { path: PathBuf, stored: u16, wanted: u16 },
+
+    #[error("the store is closed")]
+    Closed,
+
+    #[error("a bug in Perdure or its storage library stopped the engine: {0}")]
+    Panicked(String),
 }
 
 impl Error {

@@ -38,7 +38,11 @@ pub enum Rejected {
 pub trait Log: Send {
     /// Reads the batch at `from`, or the first ever, and all that follow, and makes them durable.
     /// It must be called once, before any append. Returns how much space those batches take.
-    fn replay(&mut self, from: Option<LogPosition>, read: &mut dyn FnMut(&[u8]) -> Verdict) -> Result<u64>;
+    fn replay(
+        &mut self,
+        from: Option<LogPosition>,
+        read: &mut dyn FnMut(&[u8]) -> Verdict,
+    ) -> Result<u64>;
 
     /// Returns once the batch is durable. After [`Error::Full`] the same batch may be offered
     /// again; after any other error the log must be dropped.

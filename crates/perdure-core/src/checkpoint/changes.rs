@@ -45,8 +45,22 @@ impl Changes {
         self.bytes
     }
 
-    /// Takes in a finished run, which then need not stay in memory in any other form.
-    pub fn archive<L>(&mut self, partition: PartitionId, resident: &Resident<L>, mark: u64) {
+    /// If the run has finished, takes it out of the partition, and keeps it unless it is stored.
+    pub fn retire<L>(
+        &mut self,
+        partition: &mut Partition<L>,
+        key: &Key,
+        mark: u64,
+    ) -> Option<Box<Resident<L>>> {
+        partition.runs.get(key)?.run.outcome()?;
+        let resident = partition.runs.remove(key)?;
+        if resident.changed {
+            self.archive(partition.head.id, &resident, mark);
+        }
+        Some(resident)
+    }
+
+    fn archive<L>(&mut self, partition: PartitionId, resident: &Resident<L>, mark: u64) {
         if self.packs.last().is_none_or(|pack| pack.len() >= PACK_BYTES) {
             self.packs.push(Vec::with_capacity(PACK_BYTES + PACK_BYTES / 16));
         }
@@ -68,7 +82,11 @@ impl Changes {
     }
 
     /// Takes in a partition's head and its changed runs, as they are now.
-    pub fn freeze<L>(&mut self, partition: &mut Partition<L>, mut frozen: impl FnMut(&mut Resident<L>)) {
+    pub fn freeze<L>(
+        &mut self,
+        partition: &mut Partition<L>,
+        mut frozen: impl FnMut(&mut Resident<L>),
+    ) {
         let id = partition.head.id;
         self.values.push((layout::head(id), Some(codec::encode(&partition.head))));
         for resident in partition.runs.values_mut().filter(|resident| resident.changed) {
@@ -103,7 +121,8 @@ impl Changes {
     /// Everything to write, in key order, for a checkpoint that ends at `log_position`.
     pub fn writes(&self, fingerprint: u64, log_position: u64) -> Vec<Write<'_>> {
         let manifest = Manifest { fingerprint, log_position, next_pack: self.next_pack() };
-        let mut writes: Vec<Write<'_>> = Vec::with_capacity(self.finished.len() + self.values.len());
+        let mut writes: Vec<Write<'_>> =
+            Vec::with_capacity(self.finished.len() + self.values.len());
         writes.push((layout::MANIFEST.to_vec(), Some(codec::encode(&manifest).into())));
         // Newest first, because the sort is stable and the first write of a key is the one kept.
         for (key, value) in self.values.iter().rev() {

@@ -51,7 +51,8 @@ pub struct Place {
 
 impl Place {
     pub fn read(&self, key: &Key, pack: &[u8]) -> Result<Run, DecodeError> {
-        let (found, run): (Key, Run) = codec::decode(pack.get(self.offset as usize..).unwrap_or(&[]))?;
+        let (found, run): (Key, Run) =
+            codec::decode(pack.get(self.offset as usize..).unwrap_or(&[]))?;
         if found == *key { Ok(run) } else { Err(DecodeError::message("another run is there")) }
     }
 }

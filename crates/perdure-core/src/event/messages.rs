@@ -2,9 +2,7 @@ use minicbor::{Decode, Encode};
 
 use super::edit::Edit;
 use super::{Changed, Start};
-use crate::{
-    Delivery, Effect, Failure, FailureKind, Message, Partition, PartitionId, PromiseRef,
-};
+use crate::{Delivery, Effect, Failure, FailureKind, Message, Partition, PartitionId, PromiseRef};
 
 /// A message arrives. It takes effect only if it is the next one of its channel.
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
@@ -54,9 +52,10 @@ fn start_or_attach<'a, L: Default>(
         return start.apply(partition, Some(caller), effects);
     };
     let own_root = caller.run.is_within(&start.run);
-    let conflict = existing.run.conflict(&start.run, &start.function, &start.input).or_else(|| {
-        own_root.then(|| format!("run {} would wait for its own result", start.run))
-    });
+    let conflict = existing
+        .run
+        .conflict(&start.run, &start.function, &start.input)
+        .or_else(|| own_root.then(|| format!("run {} would wait for its own result", start.run)));
     let outcome = match (conflict, existing.run.outcome()) {
         (Some(conflict), _) => Err(Failure::new(FailureKind::Conflict, conflict)),
         (None, Some(outcome)) => outcome.clone(),

@@ -88,7 +88,12 @@ impl Event {
 
 impl<L: Default> Partition<L> {
     /// Folds one event into the state. An event at or below the state's position is skipped.
-    pub fn apply(&mut self, position: u64, event: Event, effects: &mut Vec<Effect>) -> Changed<'_, L> {
+    pub fn apply(
+        &mut self,
+        position: u64,
+        event: Event,
+        effects: &mut Vec<Effect>,
+    ) -> Changed<'_, L> {
         if position <= self.head.position {
             return None;
         }

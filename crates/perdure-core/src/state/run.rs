@@ -7,8 +7,8 @@ use minicbor::{Decode, Encode};
 use super::pending::PendingCalls;
 use super::suspicion::Suspicion;
 use crate::{
-    CallId, Delivery, Effect, Incarnation, Journal, Key, Millis, Outcome, Payload, PromiseRef, Text,
-    json,
+    CallId, Delivery, Effect, Incarnation, Journal, Key, Millis, Outcome, Payload, PromiseRef,
+    Text, json,
 };
 
 #[derive(Clone, Debug, Encode, Decode)]
@@ -80,7 +80,12 @@ pub enum ParkCause {
 }
 
 impl Run {
-    pub(crate) fn new(incarnation: Incarnation, function: Text, input: Payload, now: Millis) -> Self {
+    pub(crate) fn new(
+        incarnation: Incarnation,
+        function: Text,
+        input: Payload,
+        now: Millis,
+    ) -> Self {
         Self {
             incarnation,
             function,

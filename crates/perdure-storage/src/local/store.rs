@@ -4,6 +4,7 @@
 //! fjall's journal and memtable: they would write everything twice, and the journal takes some
 //! damage for a torn tail.
 
+use std::fs::File;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -109,6 +110,8 @@ impl Store for FjallStore {
                     None => ingestion.write_tombstone(&key[..])?,
                 }
             }
+            // fjall 3.1.13 syncs a new file of large values, but not the directory that names it.
+            File::open(self.keyspace.path().join("blobs"))?.sync_all()?;
             ingestion.finish()
         };
         ingest().map_err(|error| translate("write", &self.path, error))

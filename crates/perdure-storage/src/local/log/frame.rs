@@ -63,7 +63,9 @@ pub(super) fn header(file: &[u8], address: Address) -> Option<Header> {
         return None;
     }
     Some(Header {
-        kind: [Kind::Begin, Kind::Batch, Kind::Continue].into_iter().find(|k| *k as u8 == bytes[3])?,
+        kind: [Kind::Begin, Kind::Batch, Kind::Continue]
+            .into_iter()
+            .find(|k| *k as u8 == bytes[3])?,
         length: u64::from_le_bytes(bytes[4..12].try_into().ok()?),
         body_checksum: u32::from_le_bytes(bytes[12..16].try_into().ok()?),
     })

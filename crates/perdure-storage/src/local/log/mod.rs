@@ -35,7 +35,12 @@ fn position(address: Address) -> LogPosition {
 }
 
 impl SegmentLog {
-    pub fn new(disk: Arc<dyn Disk>, directory: PathBuf, fingerprint: u64, segment_bytes: u64) -> Self {
+    pub fn new(
+        disk: Arc<dyn Disk>,
+        directory: PathBuf,
+        fingerprint: u64,
+        segment_bytes: u64,
+    ) -> Self {
         let segments = BTreeSet::new();
         let first_needed = FIRST_SEGMENT;
         Self { disk, directory, fingerprint, segment_bytes, segments, first_needed, writer: None }
@@ -68,7 +73,8 @@ impl SegmentLog {
             self.segments.remove(&spare);
         }
         self.segments.insert(segment);
-        let mut writer = Writer::open(&*self.disk, path, self.address(segment, 0), self.segment_bytes)?;
+        let mut writer =
+            Writer::open(&*self.disk, path, self.address(segment, 0), self.segment_bytes)?;
         writer.begin(spare.is_some())?;
         self.disk.sync_directory(&self.directory).map_err(Error::sync(&self.directory))?;
         Ok(writer)
@@ -76,7 +82,11 @@ impl SegmentLog {
 }
 
 impl Log for SegmentLog {
-    fn replay(&mut self, from: Option<LogPosition>, read: &mut dyn FnMut(&[u8]) -> Verdict) -> Result<u64> {
+    fn replay(
+        &mut self,
+        from: Option<LogPosition>,
+        read: &mut dyn FnMut(&[u8]) -> Verdict,
+    ) -> Result<u64> {
         self.recover(from, read)
     }
 

@@ -1,0 +1,115 @@
+//! One attempt of a step, from the driver's decision to its result.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::task::{Context, Poll};
+
+use futures_util::task::AtomicWaker;
+use perdure_core::{Failure, FailureKind, Outcome, Payload, PromiseRef, Text};
+use tokio::sync::Notify;
+
+use crate::panic_message;
+
+pub struct Attempt {
+    pub promise: PromiseRef,
+    pub name: Text,
+    pub input: Payload,
+    /// One more than the failures recorded so far.
+    pub number: u32,
+    pub stop: Arc<StopSignal>,
+}
+
+pub enum Work {
+    Async(Pin<Box<dyn Future<Output = StepResult> + Send>>),
+    Blocking(Box<dyn FnOnce() -> StepResult + Send>),
+}
+
+pub enum StepResult {
+    /// A value, or an error that is not to be retried.
+    Settled(Outcome),
+    Failed(Box<Failure>),
+    /// This code cannot run the step, for this reason.
+    Park(String),
+    /// The attempt was dropped, as its stop signal asked.
+    Stopped,
+}
+
+pub struct AttemptEnd {
+    pub promise: PromiseRef,
+    pub result: StepResult,
+}
+
+impl StepResult {
+    /// Runs some of a step's code, and turns its panic into a failed attempt.
+    pub fn guard<T>(code: impl FnOnce() -> T) -> Result<T, Self> {
+        catch_unwind(AssertUnwindSafe(code)).map_err(|panic| {
+            let message = format!("the step panicked: {}", panic_message(&*panic));
+            Self::Failed(Failure::new(FailureKind::Failed, message))
+        })
+    }
+}
+
+const CANCELLED: u8 = 1;
+const WATCHED: u8 = 2;
+const ABANDONED: u8 = 4;
+
+/// Tells an attempt that its result is no longer wanted.
+///
+/// A step that has looked at the signal is trusted to stop by itself. Any other is dropped.
+#[derive(Default)]
+pub struct StopSignal {
+    flags: AtomicU8,
+    runner: AtomicWaker,
+    watchers: Notify,
+}
+
+impl StopSignal {
+    pub(crate) fn cancel(&self) {
+        self.flags.fetch_or(CANCELLED, Ordering::SeqCst);
+        self.watchers.notify_waiters();
+        self.runner.wake();
+    }
+
+    /// The engine has stopped. This is no cancellation: the step will run again.
+    pub(crate) fn abandon(&self) {
+        self.flags.fetch_or(ABANDONED, Ordering::SeqCst);
+        self.runner.wake();
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.flags.fetch_or(WATCHED, Ordering::SeqCst) & CANCELLED != 0
+    }
+
+    pub async fn cancelled(&self) {
+        let notified = self.watchers.notified();
+        if !self.is_cancelled() {
+            notified.await;
+        }
+    }
+
+    pub fn should_drop(&self) -> bool {
+        let flags = self.flags.load(Ordering::SeqCst);
+        flags == CANCELLED || flags & ABANDONED != 0
+    }
+
+    /// Polls a step's future, unless it is to be dropped.
+    pub fn drive(
+        &self,
+        step: Pin<&mut (dyn Future<Output = StepResult> + Send)>,
+        context: &mut Context<'_>,
+    ) -> Poll<StepResult> {
+        if self.should_drop() {
+            return Poll::Ready(StepResult::Stopped);
+        }
+        let poll = StepResult::guard(|| step.poll(context)).unwrap_or_else(Poll::Ready);
+        if poll.is_pending() {
+            self.runner.register(context.waker());
+            if self.should_drop() {
+                return Poll::Ready(StepResult::Stopped);
+            }
+        }
+        poll
+    }
+}

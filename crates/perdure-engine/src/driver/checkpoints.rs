@@ -1,0 +1,224 @@
+//! Checkpoints: freeze what changed, wait for the log, write it, then trim the log.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use perdure_core::checkpoint::Changes;
+use perdure_core::{Key, Partition, Resident, Run};
+use perdure_storage::{Appended, Error, LogPosition};
+
+use super::{Driver, Local};
+use crate::job::storage::Checkpoint;
+use crate::{Job, Refusal, Settings};
+
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+pub(super) struct Checkpoints {
+    fingerprint: u64,
+    /// Gathers until the next freeze.
+    open: Changes,
+    frozen: Option<Frozen>,
+    /// The log and the events since the last freeze.
+    bytes: u64,
+    events: u64,
+    last_change: Duration,
+    /// Set when something other than growth calls for a checkpoint.
+    wanted: bool,
+    trim: Option<LogPosition>,
+}
+
+struct Frozen {
+    changes: Arc<Changes>,
+    /// The last batch that it reflects.
+    batch: u64,
+    /// How many journal chunks each of these runs will have in the store.
+    chunks: Vec<(Key, u64)>,
+    /// Known once that batch is durable. A checkpoint must never be ahead of the log.
+    log_position: Option<LogPosition>,
+    /// Absent while a job is writing it.
+    write_at: Option<Duration>,
+    error: Option<Arc<Error>>,
+}
+
+impl Checkpoints {
+    pub fn new(open: Changes, fingerprint: u64, bytes: u64, events: u64) -> Self {
+        let last_change = Duration::ZERO;
+        Self {
+            fingerprint,
+            open,
+            frozen: None,
+            bytes,
+            events,
+            last_change,
+            wanted: false,
+            trim: None,
+        }
+    }
+
+    pub fn count_event(&mut self) {
+        self.events += 1;
+    }
+
+    pub fn retire(
+        &mut self,
+        partition: &mut Partition<Local>,
+        key: &Key,
+        batch: u64,
+    ) -> Option<Box<Resident<Local>>> {
+        self.open.retire(partition, key, batch)
+    }
+
+    /// A finished run that the store may not have yet, and the batch in which it finished.
+    pub fn finished(&self, key: &Key) -> Option<(Run, u64)> {
+        self.open.finished(key).or_else(|| self.frozen.as_ref()?.changes.finished(key))
+    }
+
+    /// Whether the store has the run as it is now.
+    pub fn has_stored(&self, resident: &Resident<Local>) -> bool {
+        let is_frozen = |frozen: &Frozen| resident.local.frozen_in == frozen.batch;
+        !resident.changed && !self.frozen.as_ref().is_some_and(is_frozen)
+    }
+
+    pub fn on_durable(&mut self, appended: Appended, has_events: bool, now: Duration) {
+        match &mut self.frozen {
+            Some(Frozen { log_position: position @ None, .. }) => {
+                *position = Some(appended.position)
+            }
+            _ => self.bytes += appended.bytes,
+        }
+        if has_events {
+            self.last_change = now;
+        }
+    }
+
+    /// Asks for a checkpoint as soon as may be, if anything has changed.
+    pub fn want(&mut self) {
+        self.wanted = self.events > 0;
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.frozen.is_none() && self.events == 0
+    }
+
+    pub fn is_writing(&self) -> bool {
+        self.frozen.as_ref().is_some_and(|frozen| frozen.write_at.is_none())
+    }
+
+    pub fn wants_trim(&self) -> bool {
+        self.trim.is_some()
+    }
+
+    pub fn take_trim(&mut self) -> Option<LogPosition> {
+        self.trim.take()
+    }
+
+    fn has_grown(&self, settings: &Settings, times: u64) -> bool {
+        self.bytes >= settings.checkpoint_bytes.saturating_mul(times)
+            || self.events >= settings.checkpoint_events.saturating_mul(times)
+            || self.open.memory() >= settings.checkpoint_memory() * times as usize
+    }
+
+    /// Whether new runs must wait, so that the log and the time to recover stay bounded.
+    pub fn is_far_behind(&self, settings: &Settings) -> bool {
+        self.frozen.is_some() && self.has_grown(settings, 2)
+    }
+
+    /// Why the checkpoint cannot be written, if it cannot.
+    pub fn failure(&self) -> Option<Refusal> {
+        self.frozen.as_ref()?.error.clone().map(Refusal::Storage)
+    }
+}
+
+impl Driver {
+    pub(super) fn freeze_deadline(&self) -> Option<Duration> {
+        let checkpoints = &self.checkpoints;
+        if checkpoints.frozen.is_some() || checkpoints.events == 0 {
+            None
+        } else if checkpoints.wanted || checkpoints.has_grown(&self.settings, 1) {
+            Some(Duration::ZERO)
+        } else if self.commits.is_settled() {
+            checkpoints.last_change.checked_add(self.settings.checkpoint_idle)
+        } else {
+            None
+        }
+    }
+
+    /// Every partition is frozen together, so an idle one cannot pin the log.
+    pub(super) fn freeze_if_due(&mut self) {
+        if self.freeze_deadline().is_none_or(|at| at > self.now.steady) {
+            return;
+        }
+        let batch = self.commits.open_number();
+        let checkpoints = &mut self.checkpoints;
+        let next = checkpoints.open.successor();
+        let mut changes = std::mem::replace(&mut checkpoints.open, next);
+        let mut chunks = Vec::new();
+        for partition in &mut self.partitions.0 {
+            changes.freeze(partition, |resident| {
+                resident.local.frozen_in = batch;
+                if !resident.run.journal.unstored().is_empty() {
+                    chunks.push((resident.key.clone(), resident.run.journal.chunks()));
+                }
+            });
+        }
+        checkpoints.frozen = Some(Frozen {
+            changes: Arc::new(changes),
+            batch,
+            chunks,
+            log_position: None,
+            write_at: Some(Duration::ZERO),
+            error: None,
+        });
+        (checkpoints.bytes, checkpoints.events, checkpoints.wanted) = (0, 0, false);
+    }
+
+    pub(super) fn checkpoint_deadline(&self) -> Option<Duration> {
+        let frozen = self.checkpoints.frozen.as_ref().filter(|_| !self.has_stopped())?;
+        frozen.log_position.and(frozen.write_at)
+    }
+
+    /// A checkpoint to write. It takes long, and the driver goes on meanwhile.
+    pub fn next_checkpoint(&mut self) -> Option<Job> {
+        self.checkpoint_deadline().filter(|at| *at <= self.now.steady)?;
+        let frozen = self.checkpoints.frozen.as_mut()?;
+        frozen.write_at = None;
+        Some(Job::Checkpoint(Checkpoint {
+            changes: frozen.changes.clone(),
+            fingerprint: self.checkpoints.fingerprint,
+            log_position: frozen.log_position?,
+        }))
+    }
+
+    /// Asks for a checkpoint now, whatever the settings say.
+    pub fn request_checkpoint(&mut self) {
+        self.checkpoints.want();
+    }
+
+    pub(super) fn on_checkpoint_end(&mut self, result: perdure_storage::Result<()>) {
+        let mut frozen = self.checkpoints.frozen.take().expect("a checkpoint was being written");
+        match result {
+            Ok(()) => {
+                for (key, chunks) in &frozen.chunks {
+                    let resident = self.partitions.get(key);
+                    if let Some(resident) = resident.filter(|r| r.local.frozen_in == frozen.batch) {
+                        resident.run.journal.forget_stored(*chunks);
+                        self.memory.weigh(resident);
+                    }
+                }
+                self.checkpoints.trim = frozen.log_position;
+                self.memory.retry_now();
+            }
+            Err(error) if self.is_working() => {
+                if frozen.error.is_none() {
+                    tracing::error!(
+                        "a checkpoint failed and will be tried again; the log keeps everything: {error}"
+                    );
+                }
+                frozen.error = Some(Arc::new(error));
+                frozen.write_at = Some(self.now.steady + RETRY_AFTER);
+                self.checkpoints.frozen = Some(frozen);
+            }
+            Err(error) => self.fail(error),
+        }
+    }
+}

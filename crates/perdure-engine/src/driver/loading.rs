@@ -1,0 +1,126 @@
+//! Brings runs into memory in batches, and holds what waits for them.
+
+use perdure_core::{Key, KeyMap, ParkCause, Run};
+use smallvec::SmallVec;
+
+use super::Driver;
+use crate::job::storage::{Load, Loaded};
+use crate::{Job, Refusal, Request};
+
+const KEYS_PER_LOAD: usize = 256;
+
+#[derive(Default)]
+pub(super) struct Loading {
+    /// While a key is here, nothing may create or change its run.
+    waiting: KeyMap<SmallVec<[Request; 1]>>,
+    /// Those of them that no job has yet.
+    unasked: Vec<Key>,
+}
+
+impl Loading {
+    pub fn len(&self) -> usize {
+        self.waiting.len()
+    }
+
+    pub fn contains(&self, key: &Key) -> bool {
+        self.waiting.contains_key(key)
+    }
+
+    pub fn refuse_all(&mut self, refusal: &Refusal) {
+        for request in self.waiting.drain().flat_map(|(_, requests)| requests) {
+            let _ = request.reply.send(Err(refusal.clone()));
+        }
+    }
+
+    fn ask(&mut self, key: &Key) -> &mut SmallVec<[Request; 1]> {
+        self.waiting.entry(key.clone()).or_insert_with(|| {
+            self.unasked.push(key.clone());
+            SmallVec::new()
+        })
+    }
+}
+
+impl Driver {
+    /// Puts the run in memory if that needs no I/O. If it has finished, retire it after use.
+    pub(super) fn is_at_hand(&mut self, key: &Key) -> bool {
+        let partition = self.partitions.of(key);
+        if partition.runs.contains_key(key) {
+            return true;
+        }
+        let Some((run, batch)) = self.checkpoints.finished(key) else { return false };
+        partition.install(key.clone(), run).local.batch = batch;
+        true
+    }
+
+    pub(super) fn load_for(&mut self, request: Request) {
+        if self.is_at_hand(&request.run) {
+            let key = request.run.clone();
+            self.serve(request);
+            self.retire(&key);
+        } else {
+            self.loading.ask(&request.run).push(request);
+        }
+    }
+
+    /// Has the run loaded, unless it is in memory in some form.
+    pub(super) fn prefetch(&mut self, key: &Key) {
+        if self.is_at_hand(key) {
+            self.retire(key);
+        } else {
+            self.loading.ask(key);
+        }
+    }
+
+    pub(super) fn has_loads(&self) -> bool {
+        !self.loading.unasked.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn next_load(&mut self) -> Option<Job> {
+        let count = self.loading.unasked.len().min(KEYS_PER_LOAD);
+        (count > 0).then(|| Job::Load(Load { keys: self.loading.unasked.drain(..count).collect() }))
+    }
+
+    pub(super) fn on_loaded(&mut self, loaded: Loaded) {
+        if !self.is_working() {
+            return;
+        }
+        let mut not_kept = Vec::new();
+        let messages_wait = self.messages.any_blocked();
+        for (key, run) in loaded {
+            let requests = self.loading.waiting.remove(&key).expect("the key was asked for");
+            let is_finished = run.as_deref().and_then(Run::outcome).is_some();
+            let is_absent = run.is_none();
+            if let Some(run) = run {
+                self.partitions.of(&key).install(key.clone(), *run);
+                if !is_finished {
+                    self.take_up(&key);
+                }
+            }
+            requests.into_iter().for_each(|request| self.serve(request));
+            if is_finished || (is_absent && messages_wait) {
+                not_kept.push(key);
+            }
+        }
+        // What was learnt of absent and finished runs lasts only this long.
+        not_kept.sort();
+        self.deliver_blocked_messages(&not_kept);
+        not_kept.iter().for_each(|key| self.retire(key));
+    }
+
+    /// Derives the work of a run that has just come into memory.
+    pub(super) fn take_up(&mut self, key: &Key) {
+        let partition = self.partitions.of(key);
+        let epoch = partition.head.epoch;
+        let resident = partition.runs.get_mut(key).expect("the run is in memory");
+        self.memory.account(resident);
+        self.timers.arm(resident);
+        match &resident.run.parked {
+            Some(parked) if parked.epoch < epoch && parked.cause != ParkCause::KillsProcess => {
+                self.resume(key, false);
+            }
+            None if resident.run.has_work() => self.revive(key),
+            _ => {}
+        }
+    }
+}

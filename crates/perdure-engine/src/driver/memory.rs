@@ -1,0 +1,139 @@
+//! Keeps loaded runs and cached futures within their budget.
+
+use std::time::Duration;
+
+use perdure_core::Resident;
+
+use super::{Driver, Local};
+use crate::{Coroutine, Job};
+
+/// After a round of every partition that freed too little, the next waits this long.
+const PAUSE: Duration = Duration::from_millis(20);
+/// New runs are let in beside this few, however large, so that one giant cannot shut others out.
+const FEW_RUNS: usize = 256;
+/// A journal of this many bytes takes as long to replay as one event takes to process.
+const REPLAY_BYTES_PER_EVENT: u64 = 64;
+
+#[derive(Default)]
+pub(super) struct Memory {
+    used: usize,
+    runs: usize,
+    /// Counts uses, to tell which runs were used last.
+    clock: u64,
+    next_partition: usize,
+    /// Partitions swept since memory was last within the budget.
+    swept: usize,
+    paused_until: Duration,
+    discards: Vec<Box<dyn Coroutine>>,
+}
+
+impl Memory {
+    /// Notes that a run was used, and what it now weighs.
+    #[inline]
+    pub fn account(&mut self, resident: &mut Resident<Local>) {
+        self.clock += 1;
+        resident.local.last_used = self.clock;
+        self.weigh(resident);
+    }
+
+    #[inline]
+    pub fn weigh(&mut self, Resident { run, local, .. }: &mut Resident<Local>) {
+        let weight = run.memory() + local.coroutine.as_ref().map_or(0, |future| future.memory());
+        self.runs += usize::from(local.weight == 0);
+        self.used = self.used + weight - local.weight;
+        local.weight = weight;
+    }
+
+    pub fn release(&mut self, mut resident: Box<Resident<Local>>) {
+        self.runs -= usize::from(resident.local.weight > 0);
+        self.used -= resident.local.weight;
+        self.discard(resident.local.coroutine.take());
+    }
+
+    pub fn discard(&mut self, coroutine: Option<Box<dyn Coroutine>>) {
+        self.discards.extend(coroutine);
+    }
+
+    pub fn retry_now(&mut self) {
+        self.paused_until = Duration::ZERO;
+    }
+
+    pub fn take_discards(&mut self) -> Vec<Box<dyn Coroutine>> {
+        std::mem::take(&mut self.discards)
+    }
+}
+
+impl Driver {
+    pub(super) fn is_short_of_memory(&self) -> bool {
+        self.memory.used > self.settings.run_memory() && self.memory.runs >= FEW_RUNS
+    }
+
+    /// Eviction begins below the budget, so that new runs seldom have to wait for it.
+    fn excess(&self) -> usize {
+        self.memory.used.saturating_sub(self.settings.run_memory() / 8 * 7)
+    }
+
+    pub(super) fn memory_deadline(&self) -> Option<Duration> {
+        (self.excess() > 0).then_some(self.memory.paused_until)
+    }
+
+    /// Sweeps one partition, so that no single pause is long.
+    pub(super) fn relieve_memory(&mut self) {
+        if self.memory_deadline().is_none_or(|at| at > self.now.steady) {
+            return;
+        }
+        let count = self.partitions.0.len();
+        let index = self.memory.next_partition;
+        self.memory.next_partition = (index + 1) % count;
+        self.sweep(index, self.excess() + self.settings.run_memory() / 8 / count);
+        self.memory.swept = if self.excess() == 0 { 0 } else { self.memory.swept + 1 };
+        if self.memory.swept >= count {
+            self.memory.swept = 0;
+            self.memory.paused_until = self.now.steady + PAUSE;
+        }
+    }
+
+    /// Frees up to `wanted` bytes, from the runs that are least recent and cheapest to replay.
+    fn sweep(&mut self, index: usize, wanted: usize) {
+        let partition = &mut self.partitions.0[index];
+        let (mut candidates, mut unstored) = (Vec::new(), false);
+        for resident in partition.runs.values() {
+            let Resident { key, run, local, .. } = &**resident;
+            let is_idle = !run.has_work() && local.running_steps == 0 && local.turn_since.is_none();
+            let can_go = is_idle && self.checkpoints.has_stored(resident);
+            unstored |= is_idle && resident.changed;
+            // A future that is about to be used again would only be rebuilt, at a replay's cost.
+            let keep_until = local.last_used + run.journal.length() / REPLAY_BYTES_PER_EVENT;
+            let is_cold = run.journal.chunks() == 0 || keep_until < self.memory.clock || is_idle;
+            if can_go || (local.coroutine.is_some() && is_cold && !run.wants_turn()) {
+                candidates.push((keep_until, key.clone(), can_go));
+            }
+        }
+        candidates.sort();
+        let target = self.memory.used.saturating_sub(wanted);
+        for (_, key, can_go) in candidates {
+            if self.memory.used <= target {
+                break;
+            } else if can_go {
+                let mut resident = partition.runs.remove(&key).expect("it was just seen");
+                self.timers.hand_to_store(index, &mut resident);
+                self.memory.release(resident);
+            } else {
+                let resident = partition.runs.get_mut(&key).expect("it was just seen");
+                self.memory.discard(resident.local.coroutine.take());
+                self.memory.weigh(resident);
+            }
+        }
+        if unstored && self.memory.used > target {
+            self.checkpoints.want();
+        }
+    }
+
+    pub(super) fn has_discards(&self) -> bool {
+        !self.memory.discards.is_empty()
+    }
+
+    pub(super) fn next_discard(&mut self) -> Option<Job> {
+        self.memory.discards.pop().map(Job::Discard)
+    }
+}

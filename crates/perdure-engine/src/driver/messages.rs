@@ -1,0 +1,99 @@
+//! Carries messages between partitions, in each channel's order.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use perdure_core::{Event, Key, Message, PartitionId, event};
+
+use super::Driver;
+
+/// How many messages behind a blocked one have their runs loaded along with it.
+const LOOK_AHEAD: usize = 256;
+
+/// The sender and the receiver.
+type Channel = (PartitionId, PartitionId);
+
+#[derive(Default)]
+pub(super) struct Messages {
+    queues: BTreeMap<Channel, VecDeque<(u64, Box<Message>)>>,
+    /// Channels with messages that have not been looked at.
+    ready: BTreeSet<Channel>,
+    /// Channels whose first message waits for its run to load.
+    blocked: BTreeSet<Channel>,
+}
+
+impl Messages {
+    pub fn send(
+        &mut self,
+        from: PartitionId,
+        to: PartitionId,
+        sequence: u64,
+        message: Box<Message>,
+    ) {
+        self.queues.entry((from, to)).or_default().push_back((sequence, message));
+        if !self.blocked.contains(&(from, to)) {
+            self.ready.insert((from, to));
+        }
+    }
+
+    pub fn any_blocked(&self) -> bool {
+        !self.blocked.is_empty()
+    }
+}
+
+impl Driver {
+    pub(super) fn has_messages(&self) -> bool {
+        !self.messages.ready.is_empty()
+    }
+
+    pub(super) fn deliver_messages(&mut self) {
+        for channel in std::mem::take(&mut self.messages.ready) {
+            self.deliver(channel, &[]);
+        }
+    }
+
+    /// `looked_up` are, in order, keys that were just loaded: one that is not in memory is new.
+    pub(super) fn deliver_blocked_messages(&mut self, looked_up: &[Key]) {
+        for channel in std::mem::take(&mut self.messages.blocked) {
+            self.deliver(channel, looked_up);
+        }
+    }
+
+    fn deliver(&mut self, channel @ (from, to): Channel, looked_up: &[Key]) {
+        let Some(mut queue) = self.messages.queues.remove(&channel) else { return };
+        let mut delivered = false;
+        while let Some((_, message)) = queue.front() {
+            let key = message.recipient().clone();
+            let is_loading = self.loading.contains(&key);
+            let is_known = message.needs().is_none()
+                || self.is_at_hand(&key)
+                || looked_up.binary_search(&key).is_ok();
+            if is_loading || !is_known {
+                if !is_loading {
+                    let ahead = queue.iter().take(LOOK_AHEAD).filter_map(|(_, next)| next.needs());
+                    // Prefetching would drop a finished run that was loaded for this very pass.
+                    ahead
+                        .filter(|key| looked_up.binary_search(key).is_err())
+                        .for_each(|key| self.prefetch(key));
+                }
+                self.messages.blocked.insert(channel);
+                break;
+            }
+            let (sequence, message) = queue.pop_front().expect("there is a first message");
+            self.submit(to.into(), Event::Received(event::Received { from, sequence, message }));
+            if looked_up.binary_search(&key).is_err() {
+                self.retire(&key);
+            }
+            delivered = true;
+        }
+        // Receiving may have sent more on this same channel.
+        queue.extend(self.messages.queues.remove(&channel).unwrap_or_default());
+        if !queue.is_empty() {
+            self.messages.queues.insert(channel, queue);
+        }
+        // Both partitions share one log, so this cannot be durable before what it acknowledges.
+        if delivered {
+            let count = self.partitions.0[usize::from(to)].head.channels.received(from);
+            self.submit(from.into(), Event::Acknowledged(event::Acknowledged { to, count }));
+        }
+    }
+}

@@ -1,0 +1,248 @@
+//! The driver: every decision of the engine, with no thread, clock or disk of its own.
+//!
+//! Each file adds one concern to [`Driver`], with that concern's state beside it.
+
+mod checkpoints;
+mod commits;
+mod events;
+mod loading;
+mod memory;
+mod messages;
+mod requests;
+mod shutdown;
+mod steps;
+mod suspects;
+mod timers;
+mod turns;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use perdure_core::{
+    CallId, Effect, Event, Incarnation, Key, Millis, Partition, Pipelining, Resident,
+};
+use perdure_storage::Log;
+
+use crate::recovery::Recovered;
+use crate::{AttemptEnd, Coroutine, Done, Job, Refusal, Reply, Request, Settings};
+
+/// The time, from both clocks.
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    /// May jump either way. Sleeps and retries follow it.
+    pub wall: Millis,
+    /// Never goes back. The engine's own housekeeping follows it.
+    pub steady: Duration,
+}
+
+pub enum Input {
+    Request(Request),
+    Attempt(AttemptEnd),
+    Done(Box<Done>),
+    /// A function was seen to misbehave between its turns.
+    Misbehaved {
+        run: Key,
+        incarnation: Incarnation,
+        reason: String,
+    },
+    /// Running steps get `grace` to finish. The reply comes once storage is closed.
+    Shutdown {
+        grace: Duration,
+        reply: Reply,
+    },
+}
+
+impl Input {
+    pub(crate) fn refuse(self, refusal: &Refusal) {
+        if let Self::Request(Request { reply, .. }) | Self::Shutdown { reply, .. } = self {
+            let _ = reply.send(Err(refusal.clone()));
+        }
+    }
+}
+
+/// What the driver keeps beside a loaded run. None of it survives the process.
+#[derive(Default)]
+pub(crate) struct Local {
+    coroutine: Option<Box<dyn Coroutine>>,
+    /// When the turn that is under way began.
+    turn_since: Option<Duration>,
+    /// How many of the run's deliveries are durable, once its start is. Kept only under `Off`.
+    durable_deliveries: Option<u64>,
+    running_steps: usize,
+    queued_steps: VecDeque<CallId>,
+    in_step_queue: bool,
+    /// A suspect does nothing until its trial.
+    awaits_trial: bool,
+    /// The run's entry among the alarms.
+    alarm: Option<Millis>,
+    /// The batch that holds its last change.
+    batch: u64,
+    /// The last batch of the last checkpoint that it was frozen in.
+    frozen_in: u64,
+    /// The count of events when it was last used.
+    last_used: u64,
+    /// What it counts for in the memory budget.
+    weight: usize,
+}
+
+pub struct Driver {
+    settings: Settings,
+    now: Now,
+    random: fastrand::Rng,
+    partitions: Partitions,
+    /// Scratch space for one event's effects.
+    effects: Vec<Effect>,
+    commits: commits::Commits,
+    checkpoints: checkpoints::Checkpoints,
+    requests: requests::Requests,
+    turns: turns::Turns,
+    steps: steps::Steps,
+    messages: messages::Messages,
+    loading: loading::Loading,
+    timers: timers::Timers,
+    memory: memory::Memory,
+    suspects: suspects::Suspects,
+    phase: shutdown::Phase,
+    shutdown_replies: Vec<Reply>,
+}
+
+struct Partitions(Vec<Partition<Local>>);
+
+impl Partitions {
+    #[inline]
+    fn of(&mut self, key: &Key) -> &mut Partition<Local> {
+        let id = key.partition(self.0.len() as u16);
+        &mut self.0[usize::from(id)]
+    }
+
+    #[inline]
+    fn get(&mut self, key: &Key) -> Option<&mut Resident<Local>> {
+        self.of(key).runs.get_mut(key).map(Box::as_mut)
+    }
+}
+
+impl Driver {
+    pub(crate) fn new(
+        recovered: Recovered,
+        log: Box<dyn Log>,
+        tail_bytes: u64,
+        fingerprint: u64,
+        settings: Settings,
+        seed: u64,
+        now: Now,
+    ) -> Self {
+        let Recovered { partitions, changes, events } = recovered;
+        let count = partitions.len();
+        let mut driver = Self {
+            settings,
+            now,
+            random: fastrand::Rng::with_seed(seed),
+            partitions: Partitions(partitions),
+            effects: Vec::new(),
+            commits: commits::Commits::new(log),
+            checkpoints: checkpoints::Checkpoints::new(changes, fingerprint, tail_bytes, events),
+            requests: Default::default(),
+            turns: Default::default(),
+            steps: Default::default(),
+            messages: Default::default(),
+            loading: Default::default(),
+            timers: timers::Timers::new(count),
+            memory: Default::default(),
+            suspects: Default::default(),
+            phase: shutdown::Phase::Open,
+            shutdown_replies: Vec::new(),
+        };
+        for partition in 0..count {
+            driver.submit_to(partition, Event::Opened, driver.pipelining());
+        }
+        driver.beware_of_crash_loop();
+        let loaded = driver.partitions.0.iter().flat_map(|partition| partition.runs.keys());
+        let mut keys: Vec<Key> = loaded.cloned().collect();
+        keys.sort();
+        keys.iter().for_each(|key| driver.take_up(key));
+        driver
+    }
+
+    /// Sets the time for the inputs that follow.
+    pub fn set_time(&mut self, now: Now) {
+        self.now = now;
+    }
+
+    pub fn handle(&mut self, input: Input) {
+        match input {
+            Input::Request(request) => self.on_request(request),
+            Input::Attempt(end) => self.on_attempt_end(end),
+            Input::Done(done) => self.on_done(*done),
+            Input::Misbehaved { run, incarnation, reason } => {
+                self.on_misbehaviour(run, incarnation, reason)
+            }
+            Input::Shutdown { grace, reply } => self.on_shutdown(grace, reply),
+        }
+    }
+
+    #[inline]
+    pub fn on_done(&mut self, done: Done) {
+        match done {
+            Done::Turn(end) => self.on_turn_end(end),
+            Done::Discard => {}
+            Done::Load(Ok(loaded)) => self.on_loaded(loaded),
+            Done::Scan(Ok(scanned)) => self.on_scanned(scanned),
+            Done::Load(Err(error)) | Done::Scan(Err(error)) => self.fail(error),
+            Done::Commit(committed) => self.on_committed(committed),
+            Done::Checkpoint(result) => self.on_checkpoint_end(result),
+        }
+    }
+
+    /// Does what the inputs and the time have made possible. Call it after each group of inputs,
+    /// and again after the jobs from [`Self::next_job`].
+    pub fn advance(&mut self) {
+        if self.is_working() {
+            self.fire_alarms();
+            self.deliver_messages();
+            self.try_suspects();
+            self.relieve_memory();
+            self.admit_starts();
+            self.report_slow_turns();
+        }
+        self.advance_shutdown();
+    }
+
+    /// A job that is usually over in microseconds. Running all of them before the next commit lets
+    /// a result and the turn that it causes share one sync.
+    #[inline]
+    pub fn next_job(&mut self) -> Option<Job> {
+        if !self.is_working() {
+            return None;
+        }
+        self.next_load()
+            .or_else(|| self.next_turn())
+            .or_else(|| self.next_scan())
+            .or_else(|| self.next_discard())
+    }
+
+    /// How long the driver can be left alone if no input comes.
+    pub fn idle_for(&self) -> Duration {
+        if self.is_working()
+            && (self.has_turns() || self.has_loads() || self.has_messages() || self.has_discards())
+        {
+            return Duration::ZERO;
+        }
+        let deadlines =
+            [self.commit_deadline(), self.checkpoint_deadline(), self.shutdown_deadline()];
+        let while_working = [
+            self.timer_deadline(),
+            self.memory_deadline(),
+            self.intake_deadline(),
+            self.trial_deadline(),
+            self.slow_turn_deadline(),
+        ];
+        let while_working = while_working.into_iter().filter(|_| self.is_working());
+        let first = deadlines.into_iter().chain(while_working).flatten().min();
+        first.map_or(Duration::from_secs(3600), |at| at.saturating_sub(self.now.steady))
+    }
+
+    #[inline]
+    fn pipelining(&self) -> Pipelining {
+        if self.suspects.is_wary() { Pipelining::Off } else { self.settings.pipelining }
+    }
+}

@@ -1,0 +1,179 @@
+//! Offers turns to functions, and commits what they did.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use perdure_core::limits::MAX_UNSETTLED_BYTES;
+use perdure_core::{Call, Event, Incarnation, Key, ParkCause, Pipelining, Resident, event};
+
+use super::{Driver, Local};
+use crate::job::turn::{Code, History, Stop, Turn, TurnEnd};
+use crate::{Activation, Job};
+
+/// Keeps a turn short when a wide join's results arrive together.
+const MAX_DELIVERIES: usize = 1024;
+const REPORT_AFTER: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(super) struct Turns {
+    /// A run may be here more than once, or with nothing left to do.
+    offered: VecDeque<Key>,
+    /// The run whose turn was handed out last, until that turn ends.
+    latest: Option<Key>,
+    /// Runs whose turns went on after the next was handed out, in the order in which they began.
+    slow: VecDeque<(Key, Duration)>,
+}
+
+impl Turns {
+    #[inline]
+    pub fn offer(&mut self, run: Key) {
+        if self.offered.back() != Some(&run) {
+            self.offered.push_back(run);
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.offered.len()
+    }
+}
+
+impl Driver {
+    pub(super) fn offer_durable_turn(&mut self, run: Key, deliveries: u64) {
+        if let Some(resident) = self.partitions.get(&run) {
+            resident.local.durable_deliveries = Some(deliveries);
+            self.turns.offer(run);
+        }
+    }
+
+    pub(super) fn has_turns(&self) -> bool {
+        !self.turns.offered.is_empty() && !self.commits.is_far_behind()
+    }
+
+    #[inline]
+    pub(super) fn next_turn(&mut self) -> Option<Job> {
+        let only_durable = self.pipelining() == Pipelining::Off;
+        while self.has_turns() {
+            let key = self.turns.offered.pop_front()?;
+            let Some(resident) = self.partitions.get(&key) else { continue };
+            let Resident { run, local, .. } = &*resident;
+            if !run.wants_turn() || local.turn_since.is_some() || local.awaits_trial {
+                continue;
+            }
+            let mut count = run.inbox.len().min(MAX_DELIVERIES);
+            if only_durable {
+                let Some(durable) = local.durable_deliveries else { continue };
+                count = count.min(durable.saturating_sub(run.consumed) as usize);
+            }
+            if count == 0 && run.turns > 0 {
+                continue;
+            }
+            resident.local.turn_since = Some(self.now.steady);
+            self.turns.latest = Some(key.clone());
+            return Some(Job::Turn(Turn {
+                key,
+                number: resident.run.turns,
+                time: self.now.wall,
+                now: self.now.wall.max(resident.run.now),
+                deliveries: resident.run.inbox.iter().take(count).cloned().collect(),
+                code: code(resident),
+            }));
+        }
+        None
+    }
+
+    #[inline]
+    pub(super) fn on_turn_end(&mut self, TurnEnd { key, result }: TurnEnd) {
+        self.turns.latest.take_if(|latest| *latest == key);
+        let is_working = self.is_working();
+        let resident = self.partitions.get(&key).expect("a run in its turn stays in memory");
+        resident.local.turn_since = None;
+        match result {
+            Ok((_, coroutine)) if !is_working || resident.run.parked.is_some() => {
+                self.memory.discard(coroutine);
+            }
+            Ok((turn, coroutine)) => {
+                let inputs = turn.calls.iter().filter_map(Call::input).map(|input| input.len());
+                let unsettled = resident.run.pending.input_bytes() + inputs.sum::<usize>();
+                resident.local.coroutine = coroutine;
+                if unsettled <= MAX_UNSETTLED_BYTES {
+                    self.submit(self.partition_of(&key), Event::Turn(turn));
+                } else {
+                    let reason = format!(
+                        "the inputs of its unsettled calls would add up to {unsettled} bytes, and \
+                         the limit is 1 GiB; await some calls before making more"
+                    );
+                    self.park(key, ParkCause::Code, reason);
+                }
+            }
+            Err(Stop::Park(reason)) => self.park(key, ParkCause::Code, reason),
+            Err(Stop::Storage(error)) => self.fail(error),
+        }
+    }
+
+    pub(super) fn on_misbehaviour(&mut self, run: Key, incarnation: Incarnation, reason: String) {
+        if self.partitions.get(&run).is_some_and(|found| found.run.incarnation == incarnation) {
+            self.park(run, ParkCause::Code, reason);
+        }
+    }
+
+    pub(super) fn park(&mut self, key: Key, cause: ParkCause, reason: String) {
+        let is_working = self.is_working();
+        let Some(resident) = self.partitions.get(&key) else { return };
+        // A resumed run replays, so that it is judged afresh.
+        self.memory.discard(resident.local.coroutine.take());
+        if is_working && resident.run.parked.is_none() {
+            tracing::warn!("run {key} is parked: {reason}");
+            self.submit(
+                self.partition_of(&key),
+                Event::Park(event::Park { run: key, cause, reason }),
+            );
+        }
+    }
+
+    /// Notes that the job handed out last is taking long, and that the driver goes on without it.
+    pub fn leave_job_behind(&mut self) {
+        let Some(key) = self.turns.latest.take() else { return };
+        if let Some(since) = self.partitions.get(&key).and_then(|found| found.local.turn_since) {
+            self.turns.slow.push_back((key, since));
+        }
+    }
+
+    pub(super) fn slow_turn_deadline(&self) -> Option<Duration> {
+        self.turns.slow.front().map(|(_, since)| *since + REPORT_AFTER)
+    }
+
+    pub(super) fn report_slow_turns(&mut self) {
+        while self.slow_turn_deadline().is_some_and(|at| at <= self.now.steady)
+            && let Some((key, since)) = self.turns.slow.pop_front()
+        {
+            if let Some(resident) = self.partitions.get(&key)
+                && resident.local.turn_since == Some(since)
+            {
+                tracing::warn!(
+                    "run {key} has held a thread for over a second: function `{}` loops, blocks or \
+                     replays a long journal. Other runs go on. Slow work belongs in a step",
+                    resident.run.function
+                );
+            }
+        }
+    }
+}
+
+fn code(Resident { key, run, local, .. }: &mut Resident<Local>) -> Code {
+    if let Some(coroutine) = local.coroutine.take() {
+        return Code::Cached(coroutine);
+    }
+    let journal = &run.journal;
+    let history = (run.turns > 0).then(|| History {
+        stored_chunks: journal.stored_chunks(),
+        rest: journal.unstored().iter().cloned().chain([journal.tail().into()]).collect(),
+    });
+    let activation = Activation {
+        key: key.clone(),
+        incarnation: run.incarnation,
+        function: run.function.clone(),
+        input: run.input.clone(),
+        accepted: run.accepted,
+    };
+    Code::Fresh(activation, history.map(Box::new))
+}

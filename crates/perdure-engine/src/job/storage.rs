@@ -1,0 +1,102 @@
+//! The jobs that read and write storage.
+
+use std::ops::ControlFlow;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use perdure_core::checkpoint::Changes;
+use perdure_core::checkpoint::layout::Wake;
+use perdure_core::{Key, Millis, PartitionId, Run};
+use perdure_storage::{Appended, Error, Log, LogPosition, Result, Store};
+
+use crate::{panic_message, stored};
+
+/// A library may panic on a damaged file. That must stop the engine, and not hang it.
+pub(crate) fn guarded<T>(access: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(access))
+        .unwrap_or_else(|panic| Err(Error::Panicked(panic_message(&*panic).into())))
+}
+
+/// Finds out, for each key, whether the store has a run.
+pub struct Load {
+    pub(crate) keys: Vec<Key>,
+}
+
+pub type Loaded = Vec<(Key, Option<Box<Run>>)>;
+
+impl Load {
+    pub(super) fn run(self, store: &dyn Store) -> Result<Loaded> {
+        let mut loaded = Vec::with_capacity(self.keys.len());
+        for key in self.keys {
+            let run = stored::run(store, &key)?;
+            loaded.push((key, run.map(Box::new)));
+        }
+        Ok(loaded)
+    }
+}
+
+/// Finds the stored runs of a partition whose time has come.
+pub struct Scan {
+    pub(crate) partition: PartitionId,
+    pub(crate) from: Wake,
+    pub(crate) until: Millis,
+    pub(crate) limit: usize,
+}
+
+pub struct Scanned {
+    pub(crate) partition: PartitionId,
+    pub(crate) due: Vec<Key>,
+    /// The first entry that was not returned.
+    pub(crate) next: Option<Wake>,
+}
+
+impl Scan {
+    pub(super) fn run(self, store: &dyn Store) -> Result<Scanned> {
+        let Self { partition, from, until, limit } = self;
+        let (mut due, mut next) = (Vec::new(), None);
+        store.scan(&Wake::prefix(partition), &from.encode(partition), &mut |key| {
+            match Wake::decode(key) {
+                Ok(wake) if wake.due <= until && due.len() < limit => due.extend(wake.run),
+                other => next = Some(other),
+            }
+            if next.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        })?;
+        let next = stored::understand(store, "an entry of the wake index", next.transpose())?;
+        Ok(Scanned { partition, due, next })
+    }
+}
+
+/// Makes one batch durable. It owns the log meanwhile, so there is never a second.
+pub struct Commit {
+    pub(crate) log: Box<dyn Log>,
+    pub(crate) batch: Vec<u8>,
+    pub(crate) trim: Option<LogPosition>,
+}
+
+pub struct Committed {
+    pub(crate) log: Box<dyn Log>,
+    pub(crate) batch: Vec<u8>,
+    pub(crate) result: Result<Appended>,
+}
+
+impl Commit {
+    pub(super) fn run(self) -> Committed {
+        let Self { mut log, batch, trim } = self;
+        let result = trim.map_or(Ok(()), |position| log.trim(position));
+        let result = result.and_then(|()| guarded(|| log.append(&batch)));
+        Committed { log, batch, result }
+    }
+}
+
+/// Writes frozen changes, which the log already holds durably.
+pub struct Checkpoint {
+    pub(crate) changes: Arc<Changes>,
+    pub(crate) fingerprint: u64,
+    pub(crate) log_position: LogPosition,
+}
+
+impl Checkpoint {
+    pub(super) fn run(self, store: &dyn Store) -> Result<()> {
+        store.write(&self.changes.writes(self.fingerprint, self.log_position))
+    }
+}

@@ -1,0 +1,108 @@
+//! Runs a function's turn, first replaying its journal if no future is cached.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use perdure_core::checkpoint::layout;
+use perdure_core::{Delivery, Key, Millis, Payload, codec, event};
+use smallvec::SmallVec;
+
+use crate::{Activation, Coroutine, Produced, Services, panic_message, stored};
+
+pub struct Turn {
+    pub(crate) key: Key,
+    pub(crate) number: u64,
+    /// The wall clock.
+    pub(crate) time: Millis,
+    /// What the function sees, which never goes back.
+    pub(crate) now: Millis,
+    pub(crate) deliveries: SmallVec<[Delivery; 1]>,
+    pub(crate) code: Code,
+}
+
+pub(crate) enum Code {
+    Cached(Box<dyn Coroutine>),
+    Fresh(Activation, Option<Box<History>>),
+}
+
+/// A journal: chunks in the store, then chunks in memory.
+pub(crate) struct History {
+    pub stored_chunks: u64,
+    pub rest: Vec<Payload>,
+}
+
+pub struct TurnEnd {
+    pub(crate) key: Key,
+    /// The coroutine is there unless the function has returned.
+    pub(crate) result: Result<(event::Turn, Option<Box<dyn Coroutine>>), Stop>,
+}
+
+pub(crate) enum Stop {
+    Park(String),
+    Storage(perdure_storage::Error),
+}
+
+impl Turn {
+    #[inline]
+    pub(super) fn run(self, services: &Services) -> TurnEnd {
+        let Self { key, number, time, now, deliveries, code } = self;
+        let consumed = deliveries.len() as u32;
+        let mut coroutine = None;
+        let produced = catch_unwind(AssertUnwindSafe(|| {
+            let coroutine = match code {
+                Code::Cached(cached) => coroutine.insert(cached),
+                Code::Fresh(activation, history) => {
+                    let incarnation = activation.incarnation;
+                    let fresh = services.host.begin(activation, &services.mailbox);
+                    let fresh = coroutine.insert(fresh.map_err(Stop::Park)?);
+                    if let Some(history) = history {
+                        history.replay(&key, incarnation, &mut **fresh, services)?;
+                    }
+                    fresh
+                }
+            };
+            coroutine.turn(now, &mut deliveries.into_iter()).map_err(Stop::Park)
+        }))
+        .unwrap_or_else(|panic| {
+            Err(Stop::Park(format!("it panicked: {}", panic_message(&*panic))))
+        });
+
+        if !matches!(produced, Ok(Produced { returned: None, .. })) {
+            coroutine.take().into_iter().for_each(discard);
+        }
+        let result = produced.map(|Produced { calls, cancels, returned }| {
+            let run = key.clone();
+            (event::Turn { run, number, time, consumed, calls, cancels, returned }, coroutine)
+        });
+        TurnEnd { key, result }
+    }
+}
+
+impl History {
+    /// Reads one chunk at a time, so a journal of any length replays in constant memory.
+    fn replay(
+        &self,
+        key: &Key,
+        incarnation: u64,
+        coroutine: &mut dyn Coroutine,
+        services: &Services,
+    ) -> Result<(), Stop> {
+        let store = &*services.store;
+        let what = format_args!("the journal of run {key}");
+        let mut replay_chunk = |chunk: &[u8]| {
+            codec::sequence(chunk).try_for_each(|entry| {
+                let entry = stored::understand(store, what, entry).map_err(Stop::Storage)?;
+                coroutine.replay(entry).map_err(Stop::Park)
+            })
+        };
+        for number in 0..self.stored_chunks {
+            let chunk = stored::required(store, what, &layout::chunk(key, incarnation, number));
+            replay_chunk(&chunk.map_err(Stop::Storage)?)?;
+        }
+        self.rest.iter().try_for_each(|chunk| replay_chunk(chunk))
+    }
+}
+
+/// A destructor's panic has been printed by the panic hook, and must change nothing else.
+pub(crate) fn discard(coroutine: Box<dyn Coroutine>) {
+    let _ = catch_unwind(AssertUnwindSafe(|| drop(coroutine)));
+}

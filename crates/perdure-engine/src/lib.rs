@@ -1,0 +1,27 @@
+//! Drives partitions: intake, commits, effects, loading and checkpoints.
+//!
+//! The [`Driver`] makes every decision and does nothing itself. It takes [`Input`]s and the time,
+//! and hands out [`Job`]s and step [`Attempt`]s, whose results come back as inputs. [`threads`] runs
+//! those on a real machine; a test can run them in any order, on any disk and clock.
+
+mod attempt;
+mod driver;
+mod host;
+mod job;
+mod mailbox;
+mod recovery;
+mod request;
+mod settings;
+mod status;
+mod stored;
+pub mod threads;
+
+pub use attempt::{Attempt, AttemptEnd, StepResult, StopSignal, Work};
+pub use driver::{Driver, Input, Now};
+pub use host::{Activation, Coroutine, Host, Produced, panic_message};
+pub use job::{Done, Job, Services};
+pub use mailbox::Mailbox;
+pub use recovery::recover;
+pub use request::{Answer, Ask, Refusal, Reply, Request};
+pub use settings::Settings;
+pub use status::{PendingCall, RunState, Status, Waiting};

@@ -1,0 +1,66 @@
+//! The queue through which every other thread reaches the driver.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+
+use crate::{Input, Refusal};
+
+#[derive(Clone, Default)]
+pub struct Mailbox(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    queue: Mutex<Queue>,
+    filled: Condvar,
+}
+
+#[derive(Default)]
+struct Queue {
+    inputs: Vec<Input>,
+    closed: Option<Refusal>,
+}
+
+impl Mailbox {
+    pub fn send(&self, input: Input) {
+        let mut queue = self.0.queue.lock();
+        if let Some(refusal) = queue.closed.clone() {
+            // The input may own a function's future, whose destructors may send.
+            drop(queue);
+            return input.refuse(&refusal);
+        }
+        queue.inputs.push(input);
+        let was_empty = queue.inputs.len() == 1;
+        drop(queue);
+        if was_empty {
+            self.0.filled.notify_one();
+        }
+    }
+
+    /// Moves everything into `inputs`, which must be empty.
+    pub fn take(&self, inputs: &mut Vec<Input>) {
+        std::mem::swap(&mut self.0.queue.lock().inputs, inputs);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.queue.lock().inputs.is_empty()
+    }
+
+    /// Returns when there is an input, or after the timeout.
+    pub(crate) fn wait(&self, timeout: Duration) {
+        let mut queue = self.0.queue.lock();
+        if queue.inputs.is_empty() {
+            self.0.filled.wait_for(&mut queue, timeout);
+        }
+    }
+
+    /// Refuses what is queued, and whatever is sent from now on.
+    pub fn close(&self, refusal: Refusal) {
+        let mut queue = self.0.queue.lock();
+        queue.closed = Some(refusal.clone());
+        let inputs = std::mem::take(&mut queue.inputs);
+        drop(queue);
+        inputs.into_iter().for_each(|input| input.refuse(&refusal));
+    }
+}

@@ -1,0 +1,76 @@
+//! Rebuilds the partitions from the checkpoint and the log's tail.
+
+use perdure_core::checkpoint::Changes;
+use perdure_core::event::Record;
+use perdure_core::{Partition, codec};
+use perdure_storage::{Rejected, Result, Storage, Store, Verdict};
+
+use crate::driver::Local;
+use crate::{Driver, Now, Settings, stored};
+
+/// The state as of the log's end, before any work has been derived from it.
+pub(crate) struct Recovered {
+    pub partitions: Vec<Partition<Local>>,
+    pub changes: Changes,
+    pub events: u64,
+}
+
+/// Reads only the partitions' heads and the runs that the tail touches. The rest loads on demand.
+pub fn recover(storage: Storage, settings: Settings, seed: u64, now: Now) -> Result<Driver> {
+    let Storage { mut log, store, fingerprint, partitions: count } = storage;
+    let manifest = stored::manifest(&*store)?;
+    if manifest.as_ref().is_some_and(|manifest| manifest.fingerprint != fingerprint) {
+        return Err(store.damaged("it belongs to another store".into()));
+    }
+    let partition = |id| match manifest {
+        Some(_) => stored::head(&*store, id).map(Partition::from_head),
+        None => Ok(Partition::new(id, count)),
+    };
+    let mut state = Recovered {
+        partitions: (0..count).map(partition).collect::<Result<_>>()?,
+        changes: Changes::new(manifest.as_ref().map_or(0, |manifest| manifest.next_pack)),
+        events: 0,
+    };
+    let from = manifest.map(|manifest| manifest.log_position);
+    let bytes = log.replay(from, &mut |batch| state.fold(&*store, batch))?;
+    Ok(Driver::new(state, log, bytes, fingerprint, settings, seed, now))
+}
+
+impl Recovered {
+    /// Applies a batch exactly as the driver did, and drops the effects.
+    fn fold(&mut self, store: &dyn Store, batch: &[u8]) -> Verdict {
+        let mut effects = Vec::new();
+        for record in codec::sequence::<Record>(batch) {
+            let malformed = |detail: String| Rejected::Malformed(detail);
+            let Record { partition: id, position, event } =
+                record.map_err(|error| malformed(format!("an event is unreadable: {error}")))?;
+            let partition = (self.partitions.get_mut(usize::from(id)))
+                .ok_or_else(|| malformed(format!("an event is for an unknown partition {id}")))?;
+            let reached = partition.head.position;
+            if position <= reached {
+                continue;
+            } else if position > reached + 1 {
+                return Err(malformed(format!(
+                    "partition {id} jumps from event {reached} to {position}"
+                )));
+            }
+            let needed = event.needs().cloned();
+            if let Some(key) = needed.as_ref().filter(|key| !partition.runs.contains_key(key)) {
+                let run = match self.changes.finished(key) {
+                    Some((run, _)) => Some(run),
+                    None => stored::run(store, key).map_err(Rejected::Failed)?,
+                };
+                if let Some(run) = run {
+                    partition.install(key.clone(), run);
+                }
+            }
+            partition.apply(position, event, &mut effects);
+            effects.clear();
+            self.events += 1;
+            if let Some(key) = needed {
+                self.changes.retire(partition, &key, 0);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,48 @@
+use std::time::Duration;
+
+use perdure_core::Pipelining;
+
+/// Tuning. None of it changes what is stored, so a store opens under any settings.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub pipelining: Pipelining,
+    /// Shared by loaded runs, cached futures, unwritten checkpoints and the store's cache.
+    pub memory: u64,
+    /// How many steps run at once. One run may take half.
+    pub max_steps: usize,
+    /// A checkpoint begins after this much log, this many events, or this long without either.
+    pub checkpoint_bytes: u64,
+    pub checkpoint_events: u64,
+    pub checkpoint_idle: Duration,
+    /// Added to each commit, to stand in for slower storage.
+    pub commit_delay: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            pipelining: Pipelining::default(),
+            memory: 256 << 20,
+            max_steps: 16_384,
+            checkpoint_bytes: 32 << 20,
+            checkpoint_events: 1_000_000,
+            checkpoint_idle: Duration::from_secs(30),
+            commit_delay: Duration::ZERO,
+        }
+    }
+}
+
+impl Settings {
+    pub fn cache_memory(&self) -> u64 {
+        self.memory / 8
+    }
+
+    pub(crate) fn run_memory(&self) -> usize {
+        (self.memory / 2) as usize
+    }
+
+    /// For each of two checkpoints: the one being written and the one that gathers.
+    pub(crate) fn checkpoint_memory(&self) -> usize {
+        (self.memory / 8).max(1 << 20) as usize
+    }
+}

@@ -1,0 +1,46 @@
+//! Lets the store close while a thread that is stuck in a function still has a handle to it.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use perdure_storage::{Error, Result, Store, Write};
+
+pub(super) struct ClosableStore(RwLock<Option<Arc<dyn Store>>>);
+
+impl ClosableStore {
+    pub fn new(store: Arc<dyn Store>) -> Self {
+        Self(RwLock::new(Some(store)))
+    }
+
+    pub fn close(&self) {
+        *self.0.write() = None;
+    }
+
+    fn with<T>(&self, access: impl FnOnce(&dyn Store) -> Result<T>) -> Result<T> {
+        self.0.read().as_deref().map_or(Err(Error::Closed), access)
+    }
+}
+
+impl Store for ClosableStore {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.with(|store| store.get(key))
+    }
+
+    fn scan(
+        &self,
+        prefix: &[u8],
+        from: &[u8],
+        visit: &mut dyn FnMut(&[u8]) -> ControlFlow<()>,
+    ) -> Result<()> {
+        self.with(|store| store.scan(prefix, from, visit))
+    }
+
+    fn write(&self, writes: &[Write<'_>]) -> Result<()> {
+        self.with(|store| store.write(writes))
+    }
+
+    fn damaged(&self, detail: String) -> Error {
+        self.0.read().as_ref().map_or(Error::Closed, |store| store.damaged(detail))
+    }
+}

@@ -1,0 +1,156 @@
+//! The loop of the thread that feeds the driver.
+
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::{io, thread};
+
+use parking_lot::MutexGuard;
+use perdure_storage::Error;
+
+use super::{Shared, State};
+use crate::{Attempt, Input, Job, Refusal, Services, panic_message};
+
+/// Functions run on this thread, so it gets what a main thread usually has.
+const STACK_BYTES: usize = 8 << 20;
+/// Steps and commits are handed out after this many jobs, so that other cores have work meanwhile.
+const JOBS_PER_ROUND: usize = 256;
+
+thread_local! {
+    static IS_ENGINE_THREAD: Cell<bool> = const { Cell::new(false) };
+}
+
+pub(super) fn is_engine_thread() -> bool {
+    IS_ENGINE_THREAD.get()
+}
+
+pub(super) fn spawn(shared: &Arc<Shared>) -> io::Result<()> {
+    let shared = shared.clone();
+    let lead = move || {
+        IS_ENGINE_THREAD.set(true);
+        let end = match catch_unwind(AssertUnwindSafe(|| Leader::new(&shared).lead())) {
+            Ok(end) => end,
+            Err(panic) => {
+                Some(Refusal::Storage(Arc::new(Error::Panicked(panic_message(&*panic).into()))))
+            }
+        };
+        if let Some(refusal) = end {
+            finish(&shared, refusal);
+        }
+    };
+    thread::Builder::new().name("perdure".into()).stack_size(STACK_BYTES).spawn(lead).map(drop)
+}
+
+fn finish(shared: &Shared, refusal: Refusal) {
+    shared.mailbox.close(refusal);
+    let state = shared.state.lock().take();
+    if let Some(State { driver, store, committer, checkpointer, .. }) = state {
+        committer.join();
+        checkpointer.join();
+        let answer = driver.finish();
+        store.close();
+        answer();
+    }
+    shared.announce_end();
+}
+
+struct Leader<'a> {
+    shared: &'a Shared,
+    state: MutexGuard<'a, Option<State>>,
+    inputs: Vec<Input>,
+    attempts: Vec<Attempt>,
+}
+
+impl<'a> Leader<'a> {
+    fn new(shared: &'a Shared) -> Self {
+        Self { shared, state: shared.state.lock(), inputs: Vec::new(), attempts: Vec::new() }
+    }
+
+    /// Returns why the engine stopped, or nothing if the lead has passed to another thread.
+    fn lead(mut self) -> Option<Refusal> {
+        let shared = self.shared;
+        let services = self.state.as_ref()?.services.clone();
+        loop {
+            shared.mailbox.take(&mut self.inputs);
+            let driver = &mut self.state.as_mut()?.driver;
+            driver.set_time(shared.clock.now());
+            self.inputs.drain(..).for_each(|input| driver.handle(input));
+            driver.advance();
+            self.start_steps()?;
+            self.run_short_jobs(&services)?;
+            self.start_steps()?;
+            self.write(&services)?;
+
+            let driver = &self.state.as_ref()?.driver;
+            if let Some(refusal) = driver.stopped() {
+                return Some(refusal);
+            }
+            let idle = driver.idle_for();
+            if !idle.is_zero() {
+                MutexGuard::unlocked(&mut self.state, || shared.mailbox.wait(idle));
+            }
+        }
+    }
+
+    fn run_short_jobs(&mut self, services: &Services) -> Option<()> {
+        for _ in 0..JOBS_PER_ROUND {
+            let driver = &mut self.state.as_mut()?.driver;
+            let job = driver.next_job().or_else(|| {
+                driver.advance();
+                driver.next_job()
+            });
+            match job {
+                Some(job) => self.run_here(job, services)?,
+                None => break,
+            }
+        }
+        Some(())
+    }
+
+    fn start_steps(&mut self) -> Option<()> {
+        let State { driver, steps, .. } = self.state.as_mut()?;
+        driver.take_attempts(&mut self.attempts);
+        steps.start(&mut self.attempts);
+        Some(())
+    }
+
+    fn write(&mut self, services: &Services) -> Option<()> {
+        let State { driver, committer, checkpointer, .. } = self.state.as_mut()?;
+        if let Some(job) = driver.next_checkpoint() {
+            checkpointer.run(job);
+        }
+        // With nothing else to do, syncing here saves waking two threads.
+        let here = driver.has_only_a_small_commit() && self.shared.commit_delay.is_zero();
+        match driver.next_commit() {
+            Some(job) if here && self.shared.mailbox.is_empty() => {
+                self.run_here(job, services)?;
+                self.start_steps()?;
+            }
+            Some(job) => committer.run(job),
+            None => {}
+        }
+        Some(())
+    }
+
+    /// Returns nothing if the job took so long that another thread leads now.
+    #[inline]
+    fn run_here(&mut self, job: Job, services: &Services) -> Option<()> {
+        let shared = self.shared;
+        let count = shared.job_count.fetch_add(1, Ordering::SeqCst) + 1;
+        if shared.watchdog_sleeps.load(Ordering::SeqCst) {
+            shared.wake_watchdog();
+        }
+        let done = MutexGuard::unlocked(&mut self.state, || job.run(services));
+        if shared.job_count.load(Ordering::Relaxed) != count {
+            shared.stragglers.fetch_sub(1, Ordering::Relaxed);
+            MutexGuard::unlocked(&mut self.state, || {
+                shared.mailbox.send(Input::Done(Box::new(done)))
+            });
+            return None;
+        }
+        shared.job_count.store(count + 1, Ordering::Relaxed);
+        self.state.as_mut()?.driver.on_done(done);
+        Some(())
+    }
+}
