@@ -1,0 +1,72 @@
+//! The measured programs. Their steps are ordinary ones, not speculative.
+
+use clap::ValueEnum;
+use perdure::{Context, Engine, EngineBuilder, Error, Result};
+use serde::Serialize;
+
+const CITIES: [&str; 5] = ["Tokyo", "Seattle", "London", "Lisbon", "Nairobi"];
+
+#[derive(Clone, Copy, ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Workload {
+    /// Five steps in sequence; throughput
+    Hello5,
+    /// Three steps in sequence, one run at a time; latency
+    Hello3,
+    /// A hundred steps in sequence, one run at a time; latency
+    Sequence100,
+    /// A thousand steps in parallel, summed; latency
+    Fanout1000,
+}
+
+impl Workload {
+    pub fn concurrency(self) -> u32 {
+        if matches!(self, Self::Hello5) { 2000 } else { 1 }
+    }
+
+    pub async fn run_and_check(self, engine: &Engine, id: &str) -> Result<()> {
+        let is_right = match self {
+            Self::Hello5 => are_greetings(&engine.run(id, hello, 5).await?, 5),
+            Self::Hello3 => are_greetings(&engine.run(id, hello, 3).await?, 3),
+            Self::Sequence100 => are_greetings(&engine.run(id, hello, 100).await?, 100),
+            Self::Fanout1000 => {
+                engine.run(id, fan_out, 1000).await? == (0..1000).map(|i| i * i).sum::<u64>()
+            }
+        };
+        if is_right { Ok(()) } else { Err(Error::new(format!("run {id} has a wrong result"))) }
+    }
+}
+
+fn are_greetings(greetings: &[String], count: usize) -> bool {
+    let greeted = greetings.iter().map(|text| text.strip_prefix("Hello ")?.strip_suffix('!'));
+    greeted.eq(CITIES.into_iter().cycle().take(count).map(Some))
+}
+
+pub fn register(builder: EngineBuilder) -> EngineBuilder {
+    builder.register(greet).register(hello).register(square).register(fan_out)
+}
+
+#[perdure::step]
+async fn greet(city: String) -> Result<String> {
+    Ok(format!("Hello {city}!"))
+}
+
+#[perdure::function]
+async fn hello(cx: Context, steps: usize) -> Result<Vec<String>> {
+    let mut greetings = Vec::with_capacity(steps);
+    for city in CITIES.into_iter().cycle().take(steps) {
+        greetings.push(cx.call(greet, city.into()).await?);
+    }
+    Ok(greetings)
+}
+
+#[perdure::step]
+async fn square(i: u64) -> Result<u64> {
+    Ok(i * i)
+}
+
+#[perdure::function]
+async fn fan_out(cx: Context, width: u64) -> Result<u64> {
+    let squares = cx.try_join_all((0..width).map(|i| cx.call(square, i))).await?;
+    Ok(squares.into_iter().sum())
+}

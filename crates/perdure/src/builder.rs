@@ -1,0 +1,126 @@
+//! Registers code, takes settings, and opens a directory.
+
+use std::any::{Any, TypeId};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use perdure_engine::Settings;
+use perdure_engine::threads::Running;
+use perdure_storage::local;
+use tokio::runtime::Handle;
+
+use crate::definition::Item;
+use crate::registry::{LocalHost, Registry};
+use crate::step::States;
+use crate::{Callable, Engine, Error, ErrorKind, Pipelining, Result};
+
+const MIN_MEMORY: u64 = 1 << 20;
+const MAX_PARTITIONS: u16 = 1024;
+
+/// Made by [`Engine::builder`]. Only [`partitions`](Self::partitions) is fixed for a directory.
+#[derive(Default)]
+#[must_use]
+pub struct EngineBuilder {
+    items: Vec<&'static Item>,
+    states: States,
+    settings: Settings,
+    partitions: Option<u16>,
+}
+
+impl EngineBuilder {
+    /// Adds a function or a step. Every one that a run may call must be registered.
+    pub fn register(mut self, item: impl Callable) -> Self {
+        self.items.push(item.item());
+        self
+    }
+
+    /// Shares a value, such as a database pool, with every step. There is one of each type.
+    pub fn state<T: Any + Send + Sync>(mut self, state: T) -> Self {
+        self.states.insert(TypeId::of::<T>(), Box::new(state));
+        self
+    }
+
+    /// Sets which work may start before its cause is on disk.
+    pub fn pipelining(mut self, pipelining: Pipelining) -> Self {
+        self.settings.pipelining = pipelining;
+        self
+    }
+
+    /// Sets the budget, in bytes, for runs in memory and for caches. The default is 256 MiB.
+    pub fn memory(mut self, bytes: u64) -> Self {
+        self.settings.memory = bytes;
+        self
+    }
+
+    /// Sets how many steps run at once, of which one run may have half. The default is 16,384.
+    pub fn max_steps(mut self, steps: usize) -> Self {
+        self.settings.max_steps = steps;
+        self
+    }
+
+    /// Sets how many partitions a new directory gets. The default is 32.
+    pub fn partitions(mut self, partitions: u16) -> Self {
+        self.partitions = Some(partitions);
+        self
+    }
+
+    /// Sets how many bytes of log begin a checkpoint. Less restarts sooner and runs slower.
+    pub fn checkpoint_bytes(mut self, bytes: u64) -> Self {
+        self.settings.checkpoint_bytes = bytes;
+        self
+    }
+
+    /// Adds a delay to each commit, to measure how a program would do on slower storage.
+    pub fn commit_delay(mut self, delay: Duration) -> Self {
+        self.settings.commit_delay = delay;
+        self
+    }
+
+    /// Opens the store in `directory`, or creates one if it is missing or empty, and takes up its
+    /// unfinished runs. Steps run on the tokio runtime that this is called on.
+    pub fn open<P: AsRef<Path>>(
+        self,
+        directory: P,
+    ) -> impl Future<Output = Result<Engine>> + Send + use<P> {
+        let directory = directory.as_ref().to_owned();
+        async move {
+            let runtime = Handle::try_current()
+                .map_err(|_| Error::invalid("an engine must be opened on a tokio runtime"))?;
+            self.check(&directory)?;
+            let opening = runtime.clone().spawn_blocking(|| self.recover(directory, runtime));
+            opening.await.map_err(|panic| Error::of(ErrorKind::Storage, panic.to_string()))?
+        }
+    }
+
+    fn check(&self, directory: &Path) -> Result<()> {
+        let Settings { memory, max_steps, .. } = self.settings;
+        let problem = if directory.as_os_str().is_empty() {
+            "the directory's path is empty".into()
+        } else if let Some((scheme, _)) = directory.to_string_lossy().split_once("://") {
+            // The rest of a URL may hold a password.
+            format!("a store is a directory, and this is a URL ({scheme}://…)")
+        } else if memory < MIN_MEMORY {
+            format!("`memory` is {memory} bytes, and must be at least {MIN_MEMORY} (1 MiB)")
+        } else if max_steps == 0 {
+            "`max_steps` must be at least 1".into()
+        } else if let Some(count) = self.partitions.filter(|n| !(1..=MAX_PARTITIONS).contains(n)) {
+            format!("`partitions` is {count}, and must be from 1 to {MAX_PARTITIONS}")
+        } else {
+            return Ok(());
+        };
+        Err(Error::invalid(problem))
+    }
+
+    fn recover(self, directory: PathBuf, runtime: Handle) -> Result<Engine> {
+        let Self { items, states, settings, partitions } = self;
+        let registry = Arc::new(Registry::new(items, states)?);
+        let host = Arc::new(LocalHost(registry.clone()));
+        let (random, seed) = (getrandom::u64()?, getrandom::u64()?);
+        let options = local::Options { partitions, cache_bytes: settings.cache_memory(), random };
+        let running = local::open(&directory, &options)
+            .and_then(|storage| Running::start(storage, settings, host, runtime, seed))
+            .map_err(|error| Error::from_storage(&error))?;
+        Ok(Engine::new(running, registry))
+    }
+}

@@ -1,0 +1,216 @@
+//! The one error type, and how it crosses the journal.
+
+use std::error::Error as StdError;
+use std::fmt::{self, Write};
+
+use perdure_core::{Failure, FailureKind, Key, Payload};
+use perdure_engine::Refusal;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::json;
+
+/// What functions, steps and the engine return.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Any error: `?` turns other errors, and text, into this.
+///
+/// A step that returns one is tried again, unless the error is [final](Self::new_final).
+/// `?` also turns this into an `anyhow::Error` or a `Box<dyn std::error::Error>`.
+#[derive(Clone)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    value: Option<Payload>,
+    is_final: bool,
+}
+
+/// What went wrong, in the large.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A step or a function returned an error.
+    Failed,
+    /// The call or the run was cancelled.
+    Cancelled,
+    /// The run has stopped for an operator. It has lost nothing, and can be resumed.
+    Parked,
+    /// No run has the id.
+    NotFound,
+    /// The id belongs to a run of another function or input.
+    Conflict,
+    /// An id, a value or a setting was refused. Nothing was recorded.
+    Invalid,
+    /// The directory cannot be used. A request that was under way may still take effect.
+    Storage,
+    /// The engine has shut down. Unfinished runs go on when it next opens.
+    Closed,
+    /// Too many starts are waiting. This one was not recorded.
+    Overloaded,
+}
+
+impl Error {
+    /// An error with this message. A step that returns it is tried again.
+    pub fn new(message: impl fmt::Display) -> Self {
+        Self::of(ErrorKind::Failed, message.to_string())
+    }
+
+    /// An error that is not retried, and carries `value` to the caller, who can get it back with
+    /// [`value`](Self::value).
+    pub fn new_final(value: impl Serialize) -> Self {
+        let mut error = match json::encode(&value) {
+            Ok(value) => {
+                let text = json::decode(&value).unwrap_or_else(|_| value.to_string());
+                let mut error = Self::of(ErrorKind::Failed, text);
+                error.0.value = Some(value);
+                error
+            }
+            Err(refusal) => Self::new(format_args!("the value of a final error {refusal}")),
+        };
+        error.0.is_final = true;
+        error
+    }
+
+    /// The same error, not to be retried.
+    #[must_use]
+    pub fn into_final(mut self) -> Self {
+        self.0.is_final = true;
+        self
+    }
+
+    /// The value of a final error, if it has one of this type.
+    pub fn value<T: DeserializeOwned>(&self) -> Option<T> {
+        json::decode(self.0.value.as_ref()?).ok()
+    }
+
+    /// What went wrong, in the large.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// Whether a step that returns this is not tried again.
+    pub fn is_final(&self) -> bool {
+        self.0.is_final
+    }
+
+    /// The same error as one that implements [`std::error::Error`]. This type cannot, or `?` could
+    /// not turn every other error into it.
+    pub fn into_std(self) -> impl StdError + Send + Sync + 'static {
+        Standard(self)
+    }
+
+    pub(crate) fn of(kind: ErrorKind, message: String) -> Self {
+        Self(Box::new(Details { kind, message, value: None, is_final: false }))
+    }
+
+    /// Final, because the same input would be refused again.
+    pub(crate) fn invalid(message: impl fmt::Display) -> Self {
+        Self::of(ErrorKind::Invalid, message.to_string()).into_final()
+    }
+
+    pub(crate) fn from_storage(error: &perdure_storage::Error) -> Self {
+        Self::of(ErrorKind::Storage, error.to_string())
+    }
+
+    /// Final, because a recorded outcome never changes.
+    pub(crate) fn from_failure(Failure { kind, message, value }: Failure) -> Self {
+        let kind = match kind {
+            FailureKind::Failed => ErrorKind::Failed,
+            FailureKind::Cancelled => ErrorKind::Cancelled,
+            FailureKind::Conflict => ErrorKind::Conflict,
+            FailureKind::Invalid => ErrorKind::Invalid,
+        };
+        Self(Box::new(Details { kind, message, value, is_final: true }))
+    }
+
+    /// Other kinds are not passed up: they would tell the caller that its own call was refused.
+    pub(crate) fn into_failure(self) -> Box<Failure> {
+        let Details { kind, message, value, .. } = *self.0;
+        let is_cancelled = kind == ErrorKind::Cancelled;
+        let kind = if is_cancelled { FailureKind::Cancelled } else { FailureKind::Failed };
+        let mut failure = Failure::new(kind, message);
+        failure.value = value;
+        failure
+    }
+
+    pub(crate) fn from_refusal(run: &Key, refusal: Refusal) -> Self {
+        let (kind, message) = match refusal {
+            Refusal::NotFound => (ErrorKind::NotFound, format!("no run has the id {run}")),
+            Refusal::Conflict(message) => (ErrorKind::Conflict, message),
+            Refusal::Parked { reason, until_resumed } => {
+                let or_open = if until_resumed { "" } else { " or when the engine next opens" };
+                let remedy = format!("Nothing is lost: it is tried again on `resume`{or_open}");
+                (ErrorKind::Parked, format!("run {run} is parked: {reason}. {remedy}"))
+            }
+            Refusal::Overloaded => {
+                let message = "too many starts are already waiting for room";
+                (ErrorKind::Overloaded, format!("run {run} was not started: {message}"))
+            }
+            Refusal::Storage(error) => return Self::from_storage(&error),
+            Refusal::Closed => (ErrorKind::Closed, "the engine has shut down".into()),
+        };
+        Self::of(kind, message)
+    }
+}
+
+/// Keeps the text of the error and of its causes, since only text can be recorded.
+impl<E: Into<Box<dyn StdError + Send + Sync>>> From<E> for Error {
+    fn from(error: E) -> Self {
+        let error = match error.into().downcast::<Standard>() {
+            Ok(ours) => return ours.0,
+            Err(other) => other,
+        };
+        let mut message = error.to_string();
+        for cause in std::iter::successors(error.source(), |&cause| cause.source()) {
+            let cause = cause.to_string();
+            if !message.contains(&cause) {
+                let _ = write!(message, ": {cause}");
+            }
+        }
+        Self::of(ErrorKind::Failed, message)
+    }
+}
+
+impl From<Error> for Box<dyn StdError> {
+    fn from(error: Error) -> Self {
+        Box::new(error.into_std())
+    }
+}
+
+impl From<Error> for anyhow::Error {
+    fn from(error: Error) -> Self {
+        Self::new(error.into_std())
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+/// The message alone, because this is what `main` prints.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+struct Standard(Error);
+
+impl StdError for Standard {}
+
+impl fmt::Display for Standard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl fmt::Debug for Standard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

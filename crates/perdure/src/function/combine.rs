@@ -1,0 +1,93 @@
+//! Waiting for several futures at once, in ways that replay the same.
+
+use std::pin::pin;
+
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt, future};
+
+use crate::{Context, Error, Result};
+
+/// Which of two futures won a [`race`](Context::race), with its output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Either<A, B> {
+    /// The first.
+    Left(A),
+    /// The second.
+    Right(B),
+}
+
+impl Context {
+    /// Waits for all of the futures, and returns their outputs in the order given.
+    pub fn join_all<I>(
+        &self,
+        futures: I,
+    ) -> impl Future<Output = Vec<<I::Item as Future>::Output>> + use<I>
+    where
+        I: IntoIterator<Item: Future>,
+    {
+        future::join_all(futures)
+    }
+
+    /// Waits for all of the futures, and returns their values in the order given, or the first
+    /// error to arrive. After an error, calls that were already made go on.
+    pub fn try_join_all<I, T>(&self, futures: I) -> impl Future<Output = Result<Vec<T>>> + use<I, T>
+    where
+        I: IntoIterator<Item: Future<Output = Result<T>>>,
+    {
+        let mut unfinished = numbered(futures);
+        async move {
+            let mut values: Vec<_> = (0..unfinished.len()).map(|_| None).collect();
+            while let Some((index, result)) = unfinished.next().await {
+                values[index] = Some(result?);
+            }
+            Ok(values.into_iter().flatten().collect())
+        }
+    }
+
+    /// Waits for whichever future finishes first, and cancels the calls that the other still holds.
+    /// If both have finished already, `left` wins. Pass `&mut promise` to keep a loser going.
+    pub async fn race<A: Future, B: Future>(
+        &self,
+        left: A,
+        right: B,
+    ) -> Either<A::Output, B::Output> {
+        let (mut left, mut right) = (pin!(left.fuse()), pin!(right.fuse()));
+        let winner = match future::select(left.as_mut(), right.as_mut()).await {
+            future::Either::Left((output, _)) => Either::Left(output),
+            future::Either::Right((output, _)) => Either::Right(output),
+        };
+        self.cancelling(|| {
+            left.set(future::Fuse::terminated());
+            right.set(future::Fuse::terminated());
+        });
+        winner
+    }
+
+    /// Like [`race`](Self::race), for any number of futures. It returns the winner's index and
+    /// output, or an error if there are no futures.
+    pub async fn race_all<F: Future>(
+        &self,
+        futures: impl IntoIterator<Item = F>,
+    ) -> Result<(usize, F::Output)> {
+        let mut runners = numbered(futures);
+        let winner = runners.next().await;
+        self.cancelling(|| drop(runners));
+        winner.ok_or_else(|| Error::invalid("`race_all` was given no futures, so none can win"))
+    }
+
+    /// Cancels the calls whose promises are dropped meanwhile.
+    fn cancelling(&self, drop_losers: impl FnOnce()) {
+        let set = |value| self.scope.own_ledger().map(|mut ledger| ledger.cancels_on_drop = value);
+        set(true);
+        drop_losers();
+        set(false);
+    }
+}
+
+/// Polls only what was woken, so the cost of a wide join grows linearly.
+fn numbered<I: IntoIterator<Item: Future>>(
+    futures: I,
+) -> FuturesUnordered<impl Future<Output = (usize, <I::Item as Future>::Output)> + use<I>> {
+    let number = |(index, future): (usize, I::Item)| future.map(move |output| (index, output));
+    futures.into_iter().enumerate().map(number).collect()
+}

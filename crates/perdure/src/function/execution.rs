@@ -1,0 +1,171 @@
+//! Drives one function's future, through its journal and then through new turns.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{self, Poll, Waker};
+
+use parking_lot::Mutex;
+use perdure_core::{Call, CallId, Delivery, Entry, Millis, Outcome};
+use perdure_engine::{Activation, Coroutine, Mailbox, Produced, panic_message};
+
+use super::ledger::Mismatch;
+use super::scope::{NOT_DURABLE, Scope};
+use super::{Body, Context};
+use crate::definition::{Code, Item};
+use crate::registry::Registry;
+
+const BYTES_PER_PROMISE: usize = 160;
+/// A function may keep any result that it was given. Beyond this much, it is taken to drop them.
+const MAX_ASSUMED_BYTES: usize = 16 << 20;
+
+pub(crate) struct Execution {
+    scope: Arc<Scope>,
+    waker: Waker,
+    body: Body,
+    returned: Option<Outcome>,
+    accepted: CallId,
+    given_bytes: usize,
+    promises: usize,
+}
+
+impl Execution {
+    pub fn begin(
+        item: &'static Item,
+        Activation { key, incarnation, input, accepted, .. }: Activation,
+        registry: Arc<Registry>,
+        mailbox: Mailbox,
+    ) -> Result<Self, String> {
+        let Code::Function { begin, .. } = item.code else { unreachable!("it is a function") };
+        let scope = Arc::new(Scope {
+            item,
+            key,
+            incarnation,
+            registry,
+            mailbox,
+            ledger: Mutex::default(),
+            is_woken: AtomicBool::new(true),
+            is_over: AtomicBool::new(false),
+        });
+        let body = begin(Context { scope: scope.clone() }, &input)
+            .map_err(|error| format!("{item} cannot take its recorded input {input}: {error}"))?;
+        let (waker, given_bytes) = (scope.clone().into(), input.len());
+        Ok(Self { scope, waker, body, returned: None, accepted, given_bytes, promises: 0 })
+    }
+
+    fn begin_turn(&mut self, now: Millis) -> Result<(), String> {
+        self.scope.ledger.lock().now = now;
+        self.run_until_idle()
+    }
+
+    fn deliver(&mut self, delivery: Delivery) -> Result<(), String> {
+        self.given_bytes += delivery.payload_bytes();
+        let mut ledger = self.scope.ledger.lock();
+        let waiter = match delivery {
+            Delivery::Settled(call, outcome) => ledger.settle(call, outcome),
+            Delivery::Cancel => {
+                ledger.cancel_run();
+                None
+            }
+        };
+        drop(ledger);
+        waiter.into_iter().for_each(Waker::wake);
+        self.run_until_idle()
+    }
+
+    /// The function reacts fully to each delivery before it gets the next, so that what it does
+    /// depends only on their recorded order.
+    #[inline]
+    fn run_until_idle(&mut self) -> Result<(), String> {
+        while self.returned.is_none() && self.scope.is_woken.load(Ordering::Relaxed) {
+            self.scope.is_woken.store(false, Ordering::Relaxed);
+            let mut context = task::Context::from_waker(&self.waker);
+            let poll = catch_unwind(AssertUnwindSafe(|| self.body.as_mut().poll(&mut context)));
+            let mut ledger = self.scope.ledger.lock();
+            ledger.seal();
+            ledger.check()?;
+            let complaint = match poll {
+                Ok(Poll::Ready(outcome)) => {
+                    self.scope.is_over.store(true, Ordering::SeqCst);
+                    self.returned = Some(outcome);
+                    break;
+                }
+                Ok(Poll::Pending)
+                    if ledger.is_awaiting() || self.scope.is_woken.load(Ordering::Relaxed) =>
+                {
+                    continue;
+                }
+                Ok(Poll::Pending) => NOT_DURABLE.into(),
+                // Functions run outside tokio, so its timers, sockets and tasks refuse to start.
+                Err(panic) if panic_message(&*panic).contains("context of a Tokio") => {
+                    NOT_DURABLE.into()
+                }
+                Err(panic) => format!("panicked with {:?}", panic_message(&*panic)),
+            };
+            return Err(format!("{} {complaint}, {}", self.scope.item, ledger.place()));
+        }
+        Ok(())
+    }
+
+    fn replay_call(&mut self, recorded: &Call) -> Result<(), String> {
+        let matched = self.scope.ledger.lock().replay_call(recorded, self.accepted);
+        matched.map_err(|Mismatch { position, found }| {
+            let found = match found {
+                Some(found) => found.to_string(),
+                None if self.returned.is_some() => "that the function returns first".into(),
+                None => "that the function waits without making it".into(),
+            };
+            format!(
+                "{} has changed or is not deterministic: at call {position}, \
+                 recorded {recorded}, but found {found}",
+                self.scope.item
+            )
+        })
+    }
+}
+
+impl Coroutine for Execution {
+    fn replay(&mut self, entry: Entry) -> Result<(), String> {
+        let _turn = self.scope.enter();
+        match entry {
+            Entry::Turn(now) => self.begin_turn(now),
+            Entry::Delivered(delivery) => self.deliver(delivery),
+            Entry::Called(call) => self.replay_call(&call),
+            Entry::Cancelled(call) => {
+                self.scope.ledger.lock().replay_cancel(call);
+                Ok(())
+            }
+        }
+    }
+
+    fn turn(
+        &mut self,
+        now: Millis,
+        deliveries: &mut dyn Iterator<Item = Delivery>,
+    ) -> Result<Produced, String> {
+        let _turn = self.scope.enter();
+        self.begin_turn(now)?;
+        for delivery in deliveries {
+            self.deliver(delivery)?;
+        }
+        let mut ledger = self.scope.ledger.lock();
+        ledger.check()?;
+        self.promises = ledger.promise_count();
+        let (calls, cancels) = ledger.take_new();
+        Ok(Produced { calls, cancels, returned: self.returned.take() })
+    }
+
+    fn memory(&self) -> usize {
+        size_of_val(&*self.body)
+            + self.promises * BYTES_PER_PROMISE
+            + self.given_bytes.min(MAX_ASSUMED_BYTES)
+    }
+}
+
+impl Drop for Execution {
+    fn drop(&mut self) {
+        self.scope.is_over.store(true, Ordering::SeqCst);
+        let wakers = self.scope.ledger.lock().take_wakers();
+        drop(wakers);
+    }
+}

@@ -1,0 +1,117 @@
+//! Values to and from JSON, refusing any that would not come back the same.
+
+mod lossless;
+
+use std::cell::Cell;
+use std::io::{self, Write};
+
+use perdure_core::Payload;
+use perdure_core::limits::{MAX_JSON_DEPTH, MAX_PAYLOAD_BYTES};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::ser::Formatter;
+
+const KEPT_BUFFER_BYTES: usize = 1 << 20;
+
+thread_local! {
+    static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
+/// The error reads on from a subject, such as "the input of step `a`".
+pub(crate) fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Payload, String> {
+    let mut output = Limited { bytes: BUFFER.take(), length: 0 };
+    let mut shape = Shape::default();
+    let written =
+        value.serialize(&mut serde_json::Serializer::with_formatter(&mut output, &mut shape));
+    let checked =
+        written.and_then(|()| if shape.has_null { lossless::check(value) } else { Ok(()) });
+    let Limited { mut bytes, length } = output;
+    let payload = match checked {
+        Err(error) => Err(format!("cannot be recorded as JSON: {error}")),
+        Ok(()) if length > MAX_PAYLOAD_BYTES => Err(format!(
+            "is {length} bytes of JSON, and the limit is {MAX_PAYLOAD_BYTES} bytes (64 MiB)"
+        )),
+        Ok(()) => Ok(bytes[..].into()),
+    };
+    if bytes.capacity() <= KEPT_BUFFER_BYTES {
+        bytes.clear();
+        BUFFER.set(bytes);
+    }
+    payload
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(json: &[u8]) -> serde_json::Result<T> {
+    serde_json::from_slice(json)
+}
+
+/// Past the limit it only counts, so that the error can name the size.
+struct Limited {
+    bytes: Vec<u8>,
+    length: usize,
+}
+
+impl Write for Limited {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_all(bytes).map(|()| bytes.len())
+    }
+
+    #[inline]
+    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.length += bytes.len();
+        if self.length <= MAX_PAYLOAD_BYTES {
+            self.bytes.extend_from_slice(bytes);
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+struct Shape {
+    depth: usize,
+    /// Everything that JSON loses becomes a null, so only then is a closer look needed.
+    has_null: bool,
+}
+
+impl Shape {
+    fn open<W: Write + ?Sized>(&mut self, writer: &mut W, bracket: &[u8]) -> io::Result<()> {
+        self.depth += 1;
+        if self.depth >= MAX_JSON_DEPTH {
+            let limit = format!("it reaches the nesting limit of {MAX_JSON_DEPTH} levels");
+            return Err(io::Error::other(limit));
+        }
+        writer.write_all(bracket)
+    }
+
+    fn close<W: Write + ?Sized>(&mut self, writer: &mut W, bracket: &[u8]) -> io::Result<()> {
+        self.depth -= 1;
+        writer.write_all(bracket)
+    }
+}
+
+impl Formatter for &mut Shape {
+    fn write_null<W: Write + ?Sized>(&mut self, writer: &mut W) -> io::Result<()> {
+        self.has_null = true;
+        writer.write_all(b"null")
+    }
+
+    fn begin_array<W: Write + ?Sized>(&mut self, writer: &mut W) -> io::Result<()> {
+        self.open(writer, b"[")
+    }
+
+    fn end_array<W: Write + ?Sized>(&mut self, writer: &mut W) -> io::Result<()> {
+        self.close(writer, b"]")
+    }
+
+    fn begin_object<W: Write + ?Sized>(&mut self, writer: &mut W) -> io::Result<()> {
+        self.open(writer, b"{")
+    }
+
+    fn end_object<W: Write + ?Sized>(&mut self, writer: &mut W) -> io::Result<()> {
+        self.close(writer, b"}")
+    }
+}

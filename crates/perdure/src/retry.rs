@@ -1,0 +1,50 @@
+use std::time::Duration;
+
+use perdure_core::Millis;
+
+/// When a failed step is tried again.
+///
+/// By default the wait doubles from 100 ms up to a minute, with no limit on attempts, and the run
+/// parks once the step has failed for a day. Each wait is up to a quarter shorter, at random.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Retry(pub(crate) perdure_core::Retry);
+
+impl Default for Retry {
+    fn default() -> Self {
+        Self(perdure_core::Retry::DEFAULT)
+    }
+}
+
+impl Retry {
+    /// After this many failed attempts, the caller gets the last error. Zero counts as one.
+    pub const fn attempts(limit: u32) -> Self {
+        Self(perdure_core::Retry { max_attempts: Some(limit), ..perdure_core::Retry::DEFAULT })
+    }
+
+    /// The caller gets the first error. A crash during the attempt still repeats it.
+    pub const fn never() -> Self {
+        Self::attempts(1)
+    }
+
+    /// Sets the wait after the first failure. It raises the longest wait if that is shorter.
+    #[must_use]
+    pub fn first_delay(mut self, delay: Duration) -> Self {
+        self.0.first_delay = millis(delay);
+        self.0.max_delay = self.0.max_delay.max(self.0.first_delay);
+        self
+    }
+
+    /// Sets the longest wait.
+    #[must_use]
+    pub fn max_delay(mut self, delay: Duration) -> Self {
+        self.0.max_delay = millis(delay);
+        self
+    }
+}
+
+/// Rounds up, so that no wait is short.
+pub(crate) fn millis(duration: Duration) -> Millis {
+    // Far enough to be for ever, and near enough to stay a valid `SystemTime`.
+    const LONGEST: u128 = 1 << 56;
+    duration.as_nanos().div_ceil(1_000_000).min(LONGEST) as Millis
+}
