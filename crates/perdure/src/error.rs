@@ -1,5 +1,6 @@
 //! The one error type, and how it crosses the journal.
 
+use std::any::Any;
 use std::error::Error as StdError;
 use std::fmt::{self, Write};
 
@@ -156,21 +157,31 @@ impl Error {
     }
 }
 
-/// Keeps the text of the error and of its causes, since only text can be recorded.
-impl<E: Into<Box<dyn StdError + Send + Sync>>> From<E> for Error {
+/// Keeps the text of the error and of its causes, since only text can be recorded. An error of
+/// this type among them keeps its kind and value, and stays final.
+impl<E: Into<Box<dyn StdError + Send + Sync>> + 'static> From<E> for Error {
     fn from(error: E) -> Self {
-        let error = match error.into().downcast::<Standard>() {
-            Ok(ours) => return ours.0,
-            Err(other) => other,
-        };
-        let mut message = error.to_string();
-        for cause in std::iter::successors(error.source(), |&cause| cause.source()) {
-            let cause = cause.to_string();
+        let boxed;
+        // Boxing an `anyhow::Error` would hide the type of the error inside.
+        let outermost: &(dyn StdError + 'static) =
+            match (&error as &dyn Any).downcast_ref::<anyhow::Error>() {
+                Some(wrapper) => &**wrapper,
+                None => {
+                    boxed = error.into();
+                    &*boxed
+                }
+            };
+        let chain = || std::iter::successors(Some(outermost), |&cause| cause.source());
+        let mut message = outermost.to_string();
+        for cause in chain().skip(1).map(ToString::to_string) {
             if !message.contains(&cause) {
                 let _ = write!(message, ": {cause}");
             }
         }
-        Self::of(ErrorKind::Failed, message)
+        match chain().find_map(|cause| cause.downcast_ref::<Standard>()) {
+            Some(Standard(ours)) => Self(Box::new(Details { message, ..(*ours.0).clone() })),
+            None => Self::of(ErrorKind::Failed, message),
+        }
     }
 }
 

@@ -1,0 +1,151 @@
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use perdure::{Context, Engine, EngineBuilder, Error, ErrorKind, Result, RunState, StepContext};
+use tempfile::TempDir;
+use tokio::sync::watch;
+
+pub const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+/// Only a hang takes this long.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// A directory, and an outside world that lasts through restarts.
+pub struct World {
+    pub directory: TempDir,
+    pub outside: Outside,
+}
+
+#[derive(Clone)]
+pub struct Outside {
+    notes: Arc<Mutex<Vec<String>>>,
+    gate: watch::Sender<bool>,
+}
+
+impl Outside {
+    pub fn of(cx: &StepContext) -> &Self {
+        cx.state().unwrap()
+    }
+
+    pub fn note(&self, text: impl Into<String>) {
+        self.notes.lock().unwrap().push(text.into());
+    }
+
+    pub async fn pass_gate(&self) {
+        self.gate.subscribe().wait_for(|open| *open).await.unwrap();
+    }
+}
+
+impl World {
+    pub fn new() -> Self {
+        let outside = Outside { notes: Arc::default(), gate: watch::Sender::new(false) };
+        Self { directory: tempfile::tempdir().unwrap(), outside }
+    }
+
+    pub async fn open(&self, builder: EngineBuilder) -> Engine {
+        let builder = builder.register(note).register(gate).register(echo).register(one_note);
+        builder.state(self.outside.clone()).open(&self.directory).await.unwrap()
+    }
+
+    pub fn notes(&self) -> Vec<String> {
+        self.outside.notes.lock().unwrap().clone()
+    }
+
+    pub async fn noted(&self, text: &str) {
+        until(text, async || self.notes().iter().any(|found| found == text)).await;
+    }
+
+    pub fn open_gate(&self) {
+        self.outside.gate.send_replace(true);
+    }
+}
+
+#[macro_export]
+macro_rules! with {
+    ($($item:expr),*) => { perdure::Engine::builder()$(.register($item))* };
+}
+
+#[perdure::step]
+pub async fn note(cx: StepContext, text: String) -> Result<String> {
+    Outside::of(&cx).note(&text);
+    Ok(text)
+}
+
+#[perdure::function]
+pub async fn one_note(cx: Context, text: String) -> Result<String> {
+    cx.call(note, text).await
+}
+
+#[perdure::step]
+pub async fn gate(cx: StepContext) -> Result<()> {
+    Outside::of(&cx).note("at the gate");
+    Outside::of(&cx).pass_gate().await;
+    Ok(())
+}
+
+#[perdure::step]
+pub async fn echo(number: u64) -> Result<u64> {
+    Ok(number)
+}
+
+pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let began = Instant::now();
+    while !holds().await {
+        assert!(began.elapsed() < PATIENCE, "waited in vain for: {what}");
+        tokio::time::sleep(Duration::from_millis(2)).await;
+    }
+}
+
+pub async fn parked(engine: &Engine, id: &str) -> String {
+    let state = async || engine.status(id).await.unwrap().state;
+    until("the run to stop", async || state().await != RunState::Running).await;
+    match state().await {
+        RunState::Parked { reason } => reason,
+        other => panic!("run {id} is {other:?}, not parked"),
+    }
+}
+
+#[track_caller]
+pub fn assert_mentions(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is not in: {text}");
+    }
+}
+
+#[track_caller]
+pub fn assert_error<T: std::fmt::Debug>(
+    result: Result<T>,
+    kind: ErrorKind,
+    parts: &[&str],
+) -> Error {
+    let error = result.unwrap_err();
+    assert_eq!(error.kind(), kind, "{error}");
+    assert_mentions(&error.to_string(), parts);
+    error
+}
+
+const CHILD_DIRECTORY: &str = "PERDURE_TEST_CHILD_DIRECTORY";
+
+/// The directory to work in, if this process is a test's child.
+pub fn as_child() -> Option<PathBuf> {
+    std::env::var_os(CHILD_DIRECTORY).map(PathBuf::from)
+}
+
+/// Runs the calling test again, in a process where [`as_child`] gives `directory`.
+pub fn spawn_child(directory: &Path) -> Process {
+    let test = std::thread::current().name().unwrap().to_owned();
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args(["--exact", &test, "--nocapture"]).env(CHILD_DIRECTORY, directory);
+    Process(command.current_dir(directory).stdout(Stdio::null()).spawn().unwrap())
+}
+
+/// Gets SIGKILL when it is dropped.
+pub struct Process(pub Child);
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
