@@ -30,7 +30,7 @@ pub struct EngineBuilder {
 
 impl EngineBuilder {
     /// Adds a function or a step. Every one that a run may call must be registered.
-    pub fn register(mut self, item: impl Callable) -> Self {
+    pub fn register<K>(mut self, item: impl Callable<K>) -> Self {
         self.items.push(item.item());
         self
     }

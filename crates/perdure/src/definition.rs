@@ -12,12 +12,13 @@ use crate::step::Given;
 use crate::{Context, Error, Result, Retry, json};
 
 /// A `fn` marked [`#[perdure::function]`](crate::function) or [`#[perdure::step]`](crate::step).
+/// `Kind` tells which, and is always inferred.
 #[diagnostic::on_unimplemented(
     message = "this is not a Perdure function or step",
     label = "expected the name of a `fn` marked `#[perdure::function]` or `#[perdure::step]`",
     note = "pass the name and the input apart: `cx.call(charge, card)`, not `cx.call(charge(card))`"
 )]
-pub trait Callable {
+pub trait Callable<Kind> {
     /// Its one parameter, a tuple of several, or `()` for none.
     type Input: Serialize;
     /// What its `Result` holds.
@@ -33,27 +34,31 @@ pub trait Callable {
     label = "expected the name of a `fn` marked `#[perdure::function]`",
     note = "a step is called from a function, with `cx.call(step, input)`"
 )]
-pub trait Function: Callable {}
+pub trait Function: Callable<IsFunction> {}
 
-#[diagnostic::do_not_recommend]
-impl<F, K, I: Serialize, O: DeserializeOwned> Callable for F
-where
-    F: Fn(UseCxCallOrEngineStart) -> Definition<K, I, O>,
-{
-    type Input = I;
-    type Output = O;
+// With one impl for both kinds, the compiler would blame an unmarked `fn` for its parameters.
+macro_rules! callable {
+    ($($kind:ty),*) => {$(
+        #[diagnostic::do_not_recommend]
+        impl<F, I: Serialize, O: DeserializeOwned> Callable<$kind> for F
+        where
+            F: Fn(UseCxCallOrEngineStart) -> Definition<$kind, I, O>,
+        {
+            type Input = I;
+            type Output = O;
 
-    #[inline]
-    fn item(&self) -> &'static Item {
-        self(UseCxCallOrEngineStart(())).item
-    }
+            #[inline]
+            fn item(&self) -> &'static Item {
+                self(UseCxCallOrEngineStart(())).item
+            }
+        }
+    )*};
 }
 
+callable!(IsFunction, IsStep);
+
 #[diagnostic::do_not_recommend]
-impl<F, I: Serialize, O: DeserializeOwned> Function for F where
-    F: Fn(UseCxCallOrEngineStart) -> Definition<IsFunction, I, O>
-{
-}
+impl<F: Callable<IsFunction>> Function for F {}
 
 /// The compiler shows this name to whoever calls a function or a step directly.
 #[doc(hidden)]

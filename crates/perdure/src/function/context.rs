@@ -25,7 +25,7 @@ impl Context {
     ///
     /// The work starts when this function next waits, whether or not the promise is awaited, and
     /// the run ends only after it has. Several parameters are passed as a tuple, and none as `()`.
-    pub fn call<C: Callable>(&self, target: C, input: C::Input) -> Promise<C::Output> {
+    pub fn call<K, C: Callable<K>>(&self, target: C, input: C::Input) -> Promise<C::Output> {
         let item = target.item();
         match item.encode_input(&input) {
             Ok(input) => self.make(call_of(item, input), Some(item)),

@@ -10,6 +10,7 @@ mod errors;
 mod eviction;
 mod examples;
 mod misbehaviour;
+mod misuse;
 mod replay;
 mod runs;
 mod support;

@@ -2,68 +2,68 @@
 use perdure::{Context, Result, StepContext};
 
 #[perdure::function]
-fn not_async(cx: Context) -> Result<()> {
+fn not_async(cx: Context) -> Result<()> { //~ must be an `async fn`
     Ok(())
 }
 
 #[perdure::function]
-async fn no_context(n: u64) -> Result<()> {
+async fn no_context(n: u64) -> Result<()> { //~ first parameter must be `cx: Context`
     Ok(())
 }
 
 #[perdure::function]
-async fn borrowed_context(cx: &Context) -> Result<()> {
+async fn borrowed_context(cx: &Context) -> Result<()> { //~ by value
     Ok(())
 }
 
 #[perdure::step]
-async fn wrong_context(cx: Context) -> Result<()> {
+async fn wrong_context(cx: Context) -> Result<()> { //~ a step takes a `StepContext`
     Ok(())
 }
 
 #[perdure::step]
-async fn late_context(n: u64, cx: StepContext) -> Result<()> {
+async fn late_context(n: u64, cx: StepContext) -> Result<()> { //~ must be the first parameter
     Ok(())
 }
 
 #[perdure::step]
-async fn borrowed(name: &str) -> Result<()> {
+async fn borrowed(name: &str) -> Result<()> { //~ must be owned
     Ok(())
 }
 
 #[perdure::step]
-async fn generic<T>(value: T) -> Result<()> {
+async fn generic<T>(value: T) -> Result<()> { //~ cannot be generic
     Ok(())
 }
 
 #[perdure::step]
-async fn returns_nothing() {}
+async fn returns_nothing() {} //~ must return a `Result`
 
 #[perdure::step]
-struct NotAFn;
+struct NotAFn; //~ goes on a `fn`
 
 struct Service;
 
 impl Service {
     #[perdure::step]
-    async fn method(&self) -> Result<()> {
+    async fn method(&self) -> Result<()> { //~ cannot take `self`
         Ok(())
     }
 }
 
-#[perdure::step(retries = 3)]
+#[perdure::step(retries = 3)] //~ a step's options are
 async fn unknown_option() -> Result<()> {
     Ok(())
 }
 
-#[perdure::function(speculative)]
+#[perdure::function(speculative)] //~ are for steps
 async fn option_of_steps(cx: Context) -> Result<()> {
     Ok(())
 }
 
 #[perdure::step(speculative)]
 async fn keyed(cx: StepContext) -> Result<String> {
-    Ok(cx.idempotency_key())
+    Ok(cx.idempotency_key()) //~ no idempotency key
 }
 
 fn main() {}

@@ -11,14 +11,15 @@ async fn unmarked(n: u64) -> Result<u64> {
 
 #[perdure::function]
 async fn caller(cx: Context) -> Result<()> {
-    cx.call(square, "three").await?;
-    let _ = cx.call(unmarked, 3);
-    let _ = square(3);
+    cx.call(square, "three").await?; //~ expected `u64`
+    let _ = cx.call(unmarked, 3); //~ not a Perdure function or step
+    let _ = cx.call(unmarked(3), ()); //~ not a Perdure function or step
+    let _ = square(3); //~ UseCxCallOrEngineStart
     Ok(())
 }
 
 fn starts_a_step(engine: Engine) {
-    let _ = engine.run("id", square, 3);
+    let _ = engine.run("id", square, 3); //~ only a Perdure function can be started
 }
 
 fn main() {}

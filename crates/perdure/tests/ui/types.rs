@@ -1,6 +1,0 @@
-#[perdure::step]
-async fn no_result(n: u64) -> u64 {
-    n
-}
-
-fn main() {}
