@@ -1,5 +1,6 @@
 //! The queue through which every other thread reaches the driver.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,7 +19,7 @@ struct Shared {
 
 #[derive(Default)]
 struct Queue {
-    inputs: Vec<Input>,
+    inputs: VecDeque<Input>,
     closed: Option<Refusal>,
 }
 
@@ -30,7 +31,7 @@ impl Mailbox {
             drop(queue);
             return input.refuse(&refusal);
         }
-        queue.inputs.push(input);
+        queue.inputs.push_back(input);
         let was_empty = queue.inputs.len() == 1;
         drop(queue);
         if was_empty {
@@ -38,9 +39,10 @@ impl Mailbox {
         }
     }
 
-    /// Moves everything into `inputs`, which must be empty.
-    pub fn take(&self, inputs: &mut Vec<Input>) {
-        std::mem::swap(&mut self.0.queue.lock().inputs, inputs);
+    /// Moves the oldest inputs into `inputs`.
+    pub fn take(&self, limit: usize, inputs: &mut Vec<Input>) {
+        let queued = &mut self.0.queue.lock().inputs;
+        inputs.extend(queued.drain(..limit.min(queued.len())));
     }
 
     pub fn is_empty(&self) -> bool {

@@ -86,10 +86,12 @@ impl Pending {
     }
 }
 
-/// Only `calls` is stored. A call changes by being removed and inserted, which keeps the rest true.
+/// Only the calls are stored. A call changes by being removed and inserted, which keeps the rest true.
 #[derive(Clone, Debug, Default)]
 pub struct PendingCalls {
-    calls: BTreeMap<CallId, Pending>,
+    /// Most runs wait for one call at a time, and so need no tree. It precedes all of `rest`.
+    first: Option<(CallId, Pending)>,
+    rest: BTreeMap<CallId, Pending>,
     timers: BTreeSet<(Millis, CallId)>,
     ready_steps: usize,
     input_bytes: usize,
@@ -100,11 +102,17 @@ impl PendingCalls {
         self.timers.extend(pending.due().map(|due| (due, call)));
         self.ready_steps += usize::from(pending.ready_step().is_some());
         self.input_bytes += pending.input_bytes();
-        self.calls.insert(call, pending);
+        let next = self.iter().next().map(|(next, _)| next);
+        if next.is_some_and(|next| next < call) {
+            self.rest.insert(call, pending);
+        } else {
+            self.rest.extend(self.first.replace((call, pending)));
+        }
     }
 
     pub(crate) fn remove(&mut self, call: CallId) -> Option<Pending> {
-        let pending = self.calls.remove(&call)?;
+        let first = self.first.take_if(|(first, _)| *first == call).map(|(_, pending)| pending);
+        let pending = first.or_else(|| self.rest.remove(&call))?;
         if let Some(due) = pending.due() {
             self.timers.remove(&(due, call));
         }
@@ -114,11 +122,15 @@ impl PendingCalls {
     }
 
     pub fn get(&self, call: CallId) -> Option<&Pending> {
-        self.calls.get(&call)
+        match &self.first {
+            Some((first, pending)) if *first == call => Some(pending),
+            _ => self.rest.get(&call),
+        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (CallId, &Pending)> {
-        self.calls.iter().map(|(call, pending)| (*call, pending))
+        let first = self.first.iter().map(|(call, pending)| (*call, pending));
+        first.chain(self.rest.iter().map(|(call, pending)| (*call, pending)))
     }
 
     pub(crate) fn select(&self, wanted: impl Fn(&Pending) -> bool) -> Vec<CallId> {
@@ -126,11 +138,11 @@ impl PendingCalls {
     }
 
     pub fn len(&self) -> usize {
-        self.calls.len()
+        usize::from(self.first.is_some()) + self.rest.len()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.calls.is_empty()
+        self.len() == 0
     }
 
     pub(crate) fn first_timer(&self) -> Option<(Millis, CallId)> {
@@ -153,7 +165,9 @@ impl<C> Encode<C> for PendingCalls {
         encoder: &mut Encoder<W>,
         context: &mut C,
     ) -> Result<(), encode::Error<W::Error>> {
-        self.calls.encode(encoder, context)
+        encoder.map(self.len() as u64)?;
+        self.iter()
+            .try_for_each(|(call, pending)| encoder.u64(call)?.encode_with(pending, context)?.ok())
     }
 }
 

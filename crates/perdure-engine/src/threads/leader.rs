@@ -16,6 +16,10 @@ use crate::{Attempt, Input, Job, Refusal, Services, panic_message};
 const STACK_BYTES: usize = 8 << 20;
 /// Steps and commits are handed out after this many jobs, so that other cores have work meanwhile.
 const JOBS_PER_ROUND: usize = 256;
+/// A result's turn follows soon after it, while its run is still in the processor's cache.
+const INPUTS_PER_ROUND: usize = 64;
+/// A smaller load is over sooner than another thread would wake.
+const KEYS_FOR_LOADER: usize = 16;
 
 thread_local! {
     static IS_ENGINE_THREAD: Cell<bool> = const { Cell::new(false) };
@@ -45,7 +49,8 @@ pub(super) fn spawn(shared: &Arc<Shared>) -> io::Result<()> {
 fn finish(shared: &Shared, refusal: Refusal) {
     shared.mailbox.close(refusal);
     let state = shared.state.lock().take();
-    if let Some(State { driver, store, committer, checkpointer, .. }) = state {
+    if let Some(State { driver, store, loader, committer, checkpointer, .. }) = state {
+        loader.join();
         committer.join();
         checkpointer.join();
         let answer = driver.finish();
@@ -72,9 +77,9 @@ impl<'a> Leader<'a> {
         let shared = self.shared;
         let services = self.state.as_ref()?.services.clone();
         loop {
-            shared.mailbox.take(&mut self.inputs);
             let driver = &mut self.state.as_mut()?.driver;
             driver.set_time(shared.clock.now());
+            shared.mailbox.take(INPUTS_PER_ROUND, &mut self.inputs);
             self.inputs.drain(..).for_each(|input| driver.handle(input));
             driver.advance();
             self.start_steps()?;
@@ -95,12 +100,15 @@ impl<'a> Leader<'a> {
 
     fn run_short_jobs(&mut self, services: &Services) -> Option<()> {
         for _ in 0..JOBS_PER_ROUND {
-            let driver = &mut self.state.as_mut()?.driver;
+            let State { driver, loader, .. } = self.state.as_mut()?;
             let job = driver.next_job().or_else(|| {
                 driver.advance();
                 driver.next_job()
             });
             match job {
+                Some(Job::Load(load)) if load.keys.len() >= KEYS_FOR_LOADER => {
+                    loader.run(Job::Load(load))
+                }
                 Some(job) => self.run_here(job, services)?,
                 None => break,
             }

@@ -2,7 +2,7 @@
 //!
 //! One thread at a time leads: it feeds the driver, and runs short jobs itself, which saves a
 //! hand-over for each. If a job holds it for long, a watchdog gives the lead to a new thread.
-//! The log and the checkpoints have a thread each, and steps run on the application's runtime.
+//! The log, the checkpoints and large loads have a thread each, and steps run on the application's runtime.
 #![allow(clippy::disallowed_methods)]
 
 mod clock;
@@ -47,6 +47,7 @@ struct State {
     services: Services,
     store: Arc<closable::ClosableStore>,
     steps: StepRunner,
+    loader: Worker,
     committer: Worker,
     checkpointer: Worker,
 }
@@ -71,6 +72,7 @@ impl Running {
             driver,
             store,
             steps: StepRunner::new(host, mailbox.clone(), runtime),
+            loader: Worker::spawn("perdure-load", services.clone(), Duration::ZERO),
             committer: Worker::spawn("perdure-log", services.clone(), commit_delay),
             checkpointer: Worker::spawn("perdure-store", services.clone(), Duration::ZERO),
             services,
