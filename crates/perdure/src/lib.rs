@@ -66,3 +66,8 @@ pub mod __private {
     pub use crate::function::begin;
     pub use crate::step::{async_step, blocking_step};
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+#[doc = include_str!("../../../docs/guide.md")]
+struct Manual;

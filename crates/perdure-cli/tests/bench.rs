@@ -1,0 +1,36 @@
+use std::process::{Command, Output};
+
+fn bench(arguments: &str) -> Output {
+    Command::new(env!("CARGO_BIN_EXE_perdure"))
+        .arg("bench")
+        .args(arguments.split(' '))
+        .output()
+        .unwrap()
+}
+
+#[test]
+fn each_workload_reports_its_figures() {
+    for workload in ["hello5", "hello3", "sequence100", "fanout1000"] {
+        let output = bench(&format!("{workload} --runs 3 --json --memory 64MiB --pipelining all"));
+        assert!(output.status.success(), "{output:?}");
+        let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+        assert_eq!((&report["workload"], &report["runs"]), (&workload.into(), &3.into()));
+        for figure in
+            ["per_second", "p50_ms", "p95_ms", "p99_ms", "commits_per_run", "log_bytes_per_run"]
+        {
+            assert!(report[figure].as_f64().unwrap() > 0.0, "{figure} in {report}");
+        }
+        assert!(report.get("bytes_per_run").is_some() && report.get("peak_rss_mib").is_some());
+    }
+}
+
+#[test]
+fn a_bad_option_is_named() {
+    for option in
+        ["--seconds 0", "--runs 0", "--commit-delay soon", "--memory 5", "--pipelining some"]
+    {
+        let output = bench(&format!("hello3 {option}"));
+        let name = option[2..].split(' ').next().unwrap();
+        assert!(!output.status.success() && String::from_utf8_lossy(&output.stderr).contains(name));
+    }
+}
