@@ -16,10 +16,15 @@ pub struct PromiseRef {
 }
 
 impl PromiseRef {
-    /// Names the promise in any store: a step's idempotency key, and a child's incarnation.
+    /// Names the promise in any store. A step's idempotency key is made of it.
     pub fn identity(&self) -> u128 {
         let numbers = [self.incarnation.to_le_bytes(), self.call.to_le_bytes()];
         xxhash_rust::xxh3::xxh3_128(&[self.run.as_bytes(), numbers.as_flattened()].concat())
+    }
+
+    /// The incarnation of a run that this call starts.
+    pub fn child_incarnation(&self) -> Incarnation {
+        self.identity() as Incarnation
     }
 }
 

@@ -6,9 +6,12 @@
 
 mod attempt;
 mod driver;
+mod history;
 mod host;
 mod job;
 mod mailbox;
+pub mod offline;
+mod rare;
 mod recovery;
 mod request;
 mod settings;
@@ -21,6 +24,7 @@ pub use driver::{Driver, Input, Now};
 pub use host::{Activation, Coroutine, Host, Produced, panic_message};
 pub use job::{Done, Job, Services};
 pub use mailbox::Mailbox;
+pub use rare::Rare;
 pub use recovery::recover;
 pub use request::{Answer, Ask, Refusal, Reply, Request};
 pub use settings::Settings;

@@ -13,30 +13,41 @@ pub(crate) struct Recovered {
     pub partitions: Vec<Partition<Local>>,
     pub changes: Changes,
     pub events: u64,
+    /// The space that the log's tail takes.
+    pub bytes: u64,
 }
 
 /// Reads only the partitions' heads and the runs that the tail touches. The rest loads on demand.
-pub fn recover(storage: Storage, settings: Settings, seed: u64, now: Now) -> Result<Driver> {
-    let Storage { mut log, store, fingerprint, partitions: count } = storage;
-    let manifest = stored::manifest(&*store)?;
-    if manifest.as_ref().is_some_and(|manifest| manifest.fingerprint != fingerprint) {
-        return Err(store.damaged("it belongs to another store".into()));
-    }
-    let partition = |id| match manifest {
-        Some(_) => stored::head(&*store, id).map(Partition::from_head),
-        None => Ok(Partition::new(id, count)),
-    };
-    let mut state = Recovered {
-        partitions: (0..count).map(partition).collect::<Result<_>>()?,
-        changes: Changes::new(manifest.as_ref().map_or(0, |manifest| manifest.next_pack)),
-        events: 0,
-    };
-    let from = manifest.map(|manifest| manifest.log_position);
-    let bytes = log.replay(from, &mut |batch| state.fold(&*store, batch))?;
-    Ok(Driver::new(state, log, bytes, fingerprint, settings, seed, now))
+pub fn recover(mut storage: Storage, settings: Settings, seed: u64, now: Now) -> Result<Driver> {
+    let recovered = Recovered::read(&mut storage, settings.checks_replay)?;
+    Ok(Driver::new(recovered, storage, settings, seed, now))
 }
 
 impl Recovered {
+    pub fn read(Storage { log, store, identity }: &mut Storage, is_checked: bool) -> Result<Self> {
+        let store = &**store;
+        let manifest = stored::manifest(store)?;
+        if manifest.as_ref().is_some_and(|manifest| manifest.fingerprint != identity.fingerprint) {
+            return Err(store.damaged("it and the FORMAT file belong to different stores".into()));
+        }
+        let partition = |id| {
+            let partition = match manifest {
+                Some(_) => Partition::from_head(stored::head(store, id)?),
+                None => Partition::new(id, identity.partitions),
+            };
+            Ok(Partition { is_checked, ..partition })
+        };
+        let mut state = Self {
+            partitions: (0..identity.partitions).map(partition).collect::<Result<_>>()?,
+            changes: Changes::new(manifest.as_ref().map_or(0, |manifest| manifest.next_pack)),
+            events: 0,
+            bytes: 0,
+        };
+        let from = manifest.map(|manifest| manifest.log_position);
+        state.bytes = log.replay(from, &mut |batch| state.fold(store, batch))?;
+        Ok(state)
+    }
+
     /// Applies a batch exactly as the driver did, and drops the effects.
     fn fold(&mut self, store: &dyn Store, batch: &[u8]) -> Verdict {
         let mut effects = Vec::new();
@@ -57,8 +68,9 @@ impl Recovered {
             let needed = event.needs().cloned();
             if let Some(key) = needed.as_ref().filter(|key| !partition.runs.contains_key(key)) {
                 let run = match self.changes.finished(key) {
-                    Some((run, _)) => Some(run),
-                    None => stored::run(store, key).map_err(Rejected::Failed)?,
+                    Some(finished) => finished.run,
+                    None => (stored::run(store, key).map_err(Rejected::Failed)?)
+                        .and_then(|found| found.unless_expired(&partition.head)),
                 };
                 if let Some(run) = run {
                     partition.install(key.clone(), run);
@@ -66,6 +78,11 @@ impl Recovered {
             }
             partition.apply(position, event, &mut effects);
             effects.clear();
+            if partition.head.expired_packs > self.changes.first_pack() {
+                let detail =
+                    "it is an older copy: the log refers to runs that it does not have yet";
+                return Err(Rejected::Failed(store.damaged(detail.into())));
+            }
             self.events += 1;
             if let Some(key) = needed {
                 self.changes.retire(partition, &key, 0);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use perdure_core::{Key, Outcome, Payload, Text};
+use perdure_core::{Incarnation, Key, Outcome, Payload, Text};
 use tokio::sync::oneshot;
 
 use crate::Status;
@@ -26,6 +26,12 @@ pub enum Ask {
     Resume {
         accept_changes: bool,
     },
+    /// Removes a finished run. One that has children answers with [`Answer::Children`] instead,
+    /// unless they are said to be gone.
+    Purge {
+        only: Option<Incarnation>,
+        is_childless: bool,
+    },
 }
 
 /// Sent only once everything that it reveals is durable.
@@ -36,11 +42,13 @@ pub enum Answer {
     Done,
     Finished(Outcome),
     Status(Box<Status>),
+    Children { of: Incarnation, children: Vec<(Key, Incarnation)> },
 }
 
 #[derive(Clone, Debug)]
 pub enum Refusal {
     NotFound,
+    Unfinished,
     Conflict(String),
     Parked {
         reason: String,

@@ -14,6 +14,12 @@ pub struct Settings {
     pub checkpoint_bytes: u64,
     pub checkpoint_events: u64,
     pub checkpoint_idle: Duration,
+    /// How long finished runs are kept. Without it, they are kept until they are purged.
+    pub retention: Option<Duration>,
+    /// Whether each event goes through the replay checker, which is slow.
+    pub checks_replay: bool,
+    /// New runs are let in beside this few, however large, so that one giant cannot shut others out.
+    pub few_runs: usize,
     /// Added to each commit, to stand in for slower storage.
     pub commit_delay: Duration,
 }
@@ -27,6 +33,9 @@ impl Default for Settings {
             checkpoint_bytes: 32 << 20,
             checkpoint_events: 1_000_000,
             checkpoint_idle: Duration::from_secs(30),
+            retention: None,
+            checks_replay: false,
+            few_runs: 256,
             commit_delay: Duration::ZERO,
         }
     }

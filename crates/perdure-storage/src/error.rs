@@ -11,6 +11,17 @@ pub enum Error {
     #[error("the disk is full: cannot {action} {path:?}")]
     Full { action: &'static str, path: PathBuf },
 
+    #[error(
+        "the disk is nearly full: {path:?} has {} KiB free, and new runs need {} KiB. \
+         Free some space, or purge finished runs",
+        free >> 10,
+        wanted >> 10
+    )]
+    NearlyFull { path: PathBuf, free: u64, wanted: u64 },
+
+    #[error("a write to {0:?} failed and may have taken effect; the engine must be opened again")]
+    InDoubt(PathBuf),
+
     #[error("{path:?} is damaged: {detail}")]
     Damaged { path: PathBuf, detail: String },
 
@@ -31,6 +42,22 @@ pub enum Error {
 
     #[error("{path:?} was created with {stored} partitions, and cannot be opened with {wanted}")]
     Partitions { path: PathBuf, stored: u16, wanted: u16 },
+
+    #[error(
+        "{path:?} belongs to the world {stored:?}, and this program {}. Its unfinished runs would \
+         act a second time. If that is meant, open it once with `.change_world()`",
+        given.as_ref().map_or("names none".into(), |given| format!("acts on {given:?}"))
+    )]
+    World { path: PathBuf, stored: String, given: Option<String> },
+
+    #[error("{0:?} is not a Perdure store: it has no FORMAT file")]
+    NoStore(PathBuf),
+
+    #[error("{path:?} already holds {found:?}. A copy goes into an empty or new directory")]
+    NotEmpty { path: PathBuf, found: String },
+
+    #[error("{0:?} is a backup or a restore that did not finish. Make it again")]
+    UnfinishedCopy(PathBuf),
 
     #[error("the store is closed")]
     Closed,

@@ -18,9 +18,16 @@ pub type LogPosition = u64;
 pub struct Storage {
     pub log: Box<dyn Log>,
     pub store: Arc<dyn Store>,
-    /// Random, and fixed when the storage was created.
+    pub identity: Identity,
+}
+
+#[derive(Clone, Debug)]
+pub struct Identity {
+    /// Random, and fixed when the storage was created. A copy gets another.
     pub fingerprint: u64,
     pub partitions: u16,
+    /// What the application's steps act on, if it has said. It is one line of text.
+    pub world: Option<String>,
 }
 
 /// What the reader of a batch says about it: `Err` if its contents make no sense.
@@ -62,20 +69,22 @@ pub struct Appended {
 /// A key, and its new value or `None` to delete it.
 pub type Write<'a> = (Vec<u8>, Option<Cow<'a, [u8]>>);
 
+/// Is given each key and its value.
+pub type Visit<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> ControlFlow<()>;
+
 /// Ordered keys and values that change a whole checkpoint at a time.
 pub trait Store: Send + Sync {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>>;
 
-    /// Visits in order the keys that begin with `prefix`, starting at `from`.
-    fn scan(
-        &self,
-        prefix: &[u8],
-        from: &[u8],
-        visit: &mut dyn FnMut(&[u8]) -> ControlFlow<()>,
-    ) -> Result<()>;
+    /// Visits in order the keys that begin with `prefix`, starting at `from`, as of one checkpoint.
+    fn scan(&self, prefix: &[u8], from: &[u8], visit: Visit<'_>) -> Result<()>;
 
     /// Applies all of `writes` or none, durably. The keys are distinct and in ascending order.
-    fn write(&self, writes: &[Write<'_>]) -> Result<()>;
+    /// `freed_bytes` is roughly how much they delete, so that the space can be given back.
+    fn write(&self, writes: &[Write<'_>], freed_bytes: u64) -> Result<()>;
+
+    /// Fails while the space that is left should be kept for the work already accepted.
+    fn check_room(&self) -> Result<()>;
 
     /// The error for a value that is missing or makes no sense, naming where the store is.
     fn damaged(&self, detail: String) -> Error;

@@ -9,7 +9,13 @@ use tempfile::TempDir;
 
 /// Room for six small batches.
 fn log(directory: &Path, fingerprint: u64) -> SegmentLog {
-    SegmentLog::new(Arc::new(OsDisk), directory.into(), fingerprint, 8 * BLOCK as u64)
+    SegmentLog::new(
+        Arc::new(OsDisk),
+        directory.into(),
+        directory.join("mark"),
+        fingerprint,
+        8 * BLOCK as u64,
+    )
 }
 
 fn open(directory: &Path, from: Option<LogPosition>) -> Result<(SegmentLog, Vec<u8>)> {
@@ -49,6 +55,8 @@ fn refusal(directory: &TempDir) -> String {
 fn a_torn_last_batch_is_dropped_and_written_over() {
     let directory = filled(3);
     spoil(&segment(&directory, 1), 3);
+    assert!(refusal(&directory).contains("at byte 12288, the log ends"), "it was once durable");
+    fs::remove_file(directory.path().join("mark")).unwrap();
     let (mut log, found) = open(directory.path(), None).unwrap();
     assert_eq!(found, [0, 1]);
     log.append(&[9; 20 * BLOCK]).unwrap();
@@ -90,7 +98,7 @@ fn frames_of_a_recycled_segment_or_another_store_never_pass() {
     for number in 0..100 {
         let position = ours.append(&[number]).unwrap().position;
         ours.trim(position).unwrap();
-        assert!(fs::read_dir(&directory).unwrap().count() <= 2);
+        assert!(fs::read_dir(&directory).unwrap().count() <= 3);
         assert_eq!(open(directory.path(), Some(position)).unwrap().1, [number]);
     }
     let error = log(filled(1).path(), 2).replay(None, &mut |_| Ok(())).unwrap_err();

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::error::Error as StdError;
 use std::fmt::{self, Write};
 
-use perdure_core::{Failure, FailureKind, Key, Payload};
+use perdure_core::{Failure, FailureKind, Payload};
 use perdure_engine::Refusal;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -41,7 +41,7 @@ pub enum ErrorKind {
     Parked,
     /// No run has the id.
     NotFound,
-    /// The id belongs to a run of another function or input.
+    /// The id belongs to a run of another function or input, or to one that has not finished.
     Conflict,
     /// An id, a value or a setting was refused. Nothing was recorded.
     Invalid,
@@ -137,9 +137,12 @@ impl Error {
         failure
     }
 
-    pub(crate) fn from_refusal(run: &Key, refusal: Refusal) -> Self {
+    pub(crate) fn from_refusal(run: &impl fmt::Display, refusal: Refusal) -> Self {
         let (kind, message) = match refusal {
             Refusal::NotFound => (ErrorKind::NotFound, format!("no run has the id {run}")),
+            Refusal::Unfinished => {
+                (ErrorKind::Conflict, format!("run {run} has not finished, so it cannot be purged"))
+            }
             Refusal::Conflict(message) => (ErrorKind::Conflict, message),
             Refusal::Parked { reason, until_resumed } => {
                 let or_open = if until_resumed { "" } else { " or when the engine next opens" };
@@ -148,7 +151,7 @@ impl Error {
             }
             Refusal::Overloaded => {
                 let message = "too many starts are already waiting for room";
-                (ErrorKind::Overloaded, format!("run {run} was not started: {message}"))
+                (ErrorKind::Overloaded, format!("the request for run {run} was refused: {message}"))
             }
             Refusal::Storage(error) => return Self::from_storage(&error),
             Refusal::Closed => (ErrorKind::Closed, "the engine has shut down".into()),

@@ -34,27 +34,24 @@
 //! ```
 #![warn(missing_docs)]
 
-mod builder;
 mod definition;
 mod engine;
 mod error;
 mod function;
 mod json;
+pub mod offline;
 mod registry;
 mod retry;
-mod run;
 mod step;
 
-pub use builder::EngineBuilder;
 pub use definition::{Callable, Function};
-pub use engine::{Engine, Metrics};
+pub use engine::{Engine, EngineBuilder, Metrics, Run};
 pub use error::{Error, ErrorKind, Result};
 pub use function::{Context, Either, Promise};
 pub use perdure_core::Pipelining;
 pub use perdure_engine::{PendingCall, RunState, Status, Waiting};
 pub use perdure_macros::{function, step};
 pub use retry::Retry;
-pub use run::Run;
 pub use step::StepContext;
 
 /// What the attributes expand to. It may change in any release.

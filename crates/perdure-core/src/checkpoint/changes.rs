@@ -2,31 +2,54 @@
 
 use std::borrow::Cow;
 
-use super::layout::{self, Manifest, Place, Stored, Wake};
-use crate::{Key, KeyMap, Millis, Partition, PartitionId, Payload, Resident, Run, codec};
+use super::layout::{self, Age, Manifest, Place, Stored, Wake};
+use super::pack;
+use crate::{
+    Incarnation, Key, KeyMap, Millis, Partition, PartitionId, Payload, Resident, Run, codec,
+};
 
 /// Finished runs share values of about this size, so each costs the store only one small key.
 const PACK_BYTES: usize = 32 << 10;
+/// What a finished run takes in memory beside its place in a pack.
+const ENTRY_BYTES: usize = 128;
 
 /// A key, and its new value or `None` to delete it.
 pub type Write<'a> = (Vec<u8>, Option<Cow<'a, [u8]>>);
 
 /// Finished runs join as they finish, and can be read back. Everything else joins at the freeze.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Changes {
     first_pack: u64,
     packs: Vec<Vec<u8>>,
-    /// Each finished run's place, and a mark of the caller's choosing.
-    finished: KeyMap<(Place, u64)>,
+    runs_in_last_pack: u32,
+    /// Each finished run's place, or none if it was purged, and a mark of the caller's choosing.
+    finished: KeyMap<(Option<Place>, u64)>,
     chunks: Vec<(Vec<u8>, Payload)>,
     values: Vec<(Vec<u8>, Option<Vec<u8>>)>,
     bytes: usize,
+    /// Purged runs that are in the packs of earlier checkpoints.
+    pub purged: Vec<(Key, Incarnation)>,
+    /// The size of the purged runs' journals.
+    pub freed_bytes: u64,
+    /// The packs below this number are to be deleted.
+    pub expired_packs: u64,
+}
+
+/// What became of a run that the store does not know the end of yet.
+pub struct Finished {
+    /// Absent if it was purged.
+    pub run: Option<Run>,
+    pub mark: u64,
 }
 
 impl Changes {
     pub fn new(first_pack: u64) -> Self {
-        let (packs, chunks, values) = Default::default();
-        Self { first_pack, packs, finished: KeyMap::default(), chunks, values, bytes: 0 }
+        Self { first_pack, ..Self::default() }
+    }
+
+    /// The packs below this number are in earlier checkpoints.
+    pub fn first_pack(&self) -> u64 {
+        self.first_pack
     }
 
     /// The changes that come after these.
@@ -54,7 +77,9 @@ impl Changes {
     ) -> Option<Box<Resident<L>>> {
         partition.runs.get(key)?.run.outcome()?;
         let resident = partition.runs.remove(key)?;
-        if resident.changed {
+        if resident.is_purged {
+            self.purge(&resident, mark);
+        } else if resident.changed {
             self.archive(partition.head.id, &resident, mark);
         }
         Some(resident)
@@ -63,22 +88,45 @@ impl Changes {
     fn archive<L>(&mut self, partition: PartitionId, resident: &Resident<L>, mark: u64) {
         if self.packs.last().is_none_or(|pack| pack.len() >= PACK_BYTES) {
             self.packs.push(Vec::with_capacity(PACK_BYTES + PACK_BYTES / 16));
+            self.runs_in_last_pack = 0;
         }
-        let number = self.next_pack() - 1;
+        let place = Place { pack: self.next_pack() - 1, index: self.runs_in_last_pack };
         let pack = self.packs.last_mut().expect("there is a pack");
-        let offset = pack.len();
-        codec::append(pack, &(&resident.key, &resident.run));
-        self.bytes += pack.len() - offset + 128;
-        let place = Place { pack: number, offset: offset as u32 };
-        self.finished.insert(resident.key.clone(), (place, mark));
+        let before = pack.len();
+        pack::push(pack, &resident.key, &resident.run);
+        self.runs_in_last_pack += 1;
+        self.bytes += pack.len() - before + ENTRY_BYTES;
+        self.finished.insert(resident.key.clone(), (Some(place), mark));
         self.add_chunks_and_wake(partition, resident, None);
     }
 
-    /// A run that was archived here, with its mark.
-    pub fn finished(&self, key: &Key) -> Option<(Run, u64)> {
-        let (place, mark) = self.finished.get(key)?;
-        let pack = &self.packs[(place.pack - self.first_pack) as usize];
-        Some((place.read(key, pack).expect("this process encoded it"), *mark))
+    fn purge<L>(&mut self, Resident { key, run, .. }: &Resident<L>, mark: u64) {
+        if let Some((Some(place), _)) = self.finished.insert(key.clone(), (None, mark)) {
+            let pack = &mut self.packs[(place.pack - self.first_pack) as usize];
+            *pack = pack::without(pack, place.index).expect("this process encoded it");
+        } else {
+            self.purged.push((key.clone(), run.incarnation));
+            // Its pack will be read and written again.
+            self.bytes += PACK_BYTES;
+        }
+        self.values.extend(layout::chunks(key, run).map(|chunk| (chunk, None)));
+        self.freed_bytes += run.journal.length();
+    }
+
+    pub fn finished(&self, key: &Key) -> Option<Finished> {
+        let &(place, mark) = self.finished.get(key)?;
+        let read = |place: Place| {
+            let pack = &self.packs[(place.pack - self.first_pack) as usize];
+            pack::read(pack, place.index, key).expect("this process encoded it")
+        };
+        Some(Finished { run: place.map(read), mark })
+    }
+
+    /// Records that every run archived here had finished by `time`.
+    pub fn date(&mut self, time: Millis) {
+        if !self.packs.is_empty() {
+            self.values.push((Age { packs: self.next_pack(), time }.encode(), Some(Vec::new())));
+        }
     }
 
     /// Takes in a partition's head and its changed runs, as they are now.
@@ -88,6 +136,7 @@ impl Changes {
         mut frozen: impl FnMut(&mut Resident<L>),
     ) {
         let id = partition.head.id;
+        self.expired_packs = self.expired_packs.max(partition.head.expired_packs);
         self.values.push((layout::head(id), Some(codec::encode(&partition.head))));
         for resident in partition.runs.values_mut().filter(|resident| resident.changed) {
             let value = codec::encode(&Stored::Live(&resident.run));
@@ -119,8 +168,15 @@ impl Changes {
     }
 
     /// Everything to write, in key order, for a checkpoint that ends at `log_position`.
-    pub fn writes(&self, fingerprint: u64, log_position: u64) -> Vec<Write<'_>> {
-        let manifest = Manifest { fingerprint, log_position, next_pack: self.next_pack() };
+    /// `removals` are writes to the packs of earlier checkpoints and their runs, which these override.
+    pub fn writes<'a>(
+        &'a self,
+        fingerprint: u64,
+        log_position: u64,
+        removals: Vec<Write<'a>>,
+    ) -> Vec<Write<'a>> {
+        let (first_pack, next_pack) = (self.expired_packs, self.next_pack());
+        let manifest = Manifest { fingerprint, log_position, next_pack, first_pack };
         let mut writes: Vec<Write<'_>> =
             Vec::with_capacity(self.finished.len() + self.values.len());
         writes.push((layout::MANIFEST.to_vec(), Some(codec::encode(&manifest).into())));
@@ -129,13 +185,14 @@ impl Changes {
             writes.push((key.clone(), value.as_deref().map(Cow::Borrowed)));
         }
         for (key, (place, _)) in &self.finished {
-            let value = codec::encode(&Stored::<&Run>::Finished(*place));
-            writes.push((layout::run(key), Some(value.into())));
+            let value = place.map(|place| codec::encode(&Stored::<&Run>::Finished(place)).into());
+            writes.push((layout::run(key), value));
         }
         for (number, pack) in (self.first_pack..).zip(&self.packs) {
-            writes.push((layout::pack(number), Some(pack.into())));
+            writes.push((layout::pack(number), (!pack::is_empty(pack)).then(|| pack.into())));
         }
         writes.extend(self.chunks.iter().map(|(key, chunk)| (key.clone(), Some(chunk[..].into()))));
+        writes.extend(removals);
         writes.sort_by(|a, b| a.0.cmp(&b.0));
         writes.dedup_by(|later, earlier| later.0 == earlier.0);
         writes

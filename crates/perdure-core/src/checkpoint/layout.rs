@@ -2,7 +2,7 @@
 
 use minicbor::{Decode, Encode};
 
-use crate::codec::{self, DecodeError};
+use crate::codec::DecodeError;
 use crate::{Incarnation, Key, Millis, PartitionId, Run};
 
 /// Holds a [`Manifest`].
@@ -18,6 +18,9 @@ pub struct Manifest {
     pub log_position: u64,
     #[n(2)]
     pub next_pack: u64,
+    /// The packs below this number have expired and been deleted.
+    #[n(3)]
+    pub first_pack: u64,
 }
 
 /// Holds the partition's [`Head`](crate::Head).
@@ -25,9 +28,11 @@ pub fn head(partition: PartitionId) -> Vec<u8> {
     [&b"h"[..], &partition.to_be_bytes()].concat()
 }
 
+pub const RUNS: &[u8] = b"r";
+
 /// Holds a [`Stored`].
 pub fn run(key: &Key) -> Vec<u8> {
-    [b"r", key.as_bytes()].concat()
+    [RUNS, key.as_bytes()].concat()
 }
 
 /// `R` is `Run` for reading and `&Run` for writing.
@@ -41,30 +46,51 @@ pub enum Stored<R> {
 }
 
 /// Where in a pack a finished run is.
-#[derive(Clone, Copy, Debug, Encode, Decode)]
+#[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
 pub struct Place {
     #[n(0)]
     pub pack: u64,
     #[n(1)]
-    pub offset: u32,
+    pub index: u32,
 }
 
-impl Place {
-    pub fn read(&self, key: &Key, pack: &[u8]) -> Result<Run, DecodeError> {
-        let (found, run): (Key, Run) =
-            codec::decode(pack.get(self.offset as usize..).unwrap_or(&[]))?;
-        if found == *key { Ok(run) } else { Err(DecodeError::message("another run is there")) }
-    }
-}
-
-/// Holds finished runs, each as its key and its state, in the order in which they finished.
+/// Holds a [`pack`](super::pack) of finished runs.
 pub fn pack(number: u64) -> Vec<u8> {
     [&b"f"[..], &number.to_be_bytes()].concat()
+}
+
+/// Every run in the packs below `packs` had finished by `time`. It has no value.
+#[derive(Clone, Copy, Debug)]
+pub struct Age {
+    pub packs: u64,
+    pub time: Millis,
+}
+
+impl Age {
+    pub const PREFIX: &[u8] = b"a";
+
+    pub fn encode(self) -> Vec<u8> {
+        [Self::PREFIX, &self.packs.to_be_bytes(), &self.time.to_be_bytes()].concat()
+    }
+
+    pub fn decode(store_key: &[u8]) -> Result<Self, DecodeError> {
+        match store_key.get(1..).map(<[u8]>::as_chunks) {
+            Some((&[packs, time], [])) => {
+                Ok(Self { packs: u64::from_be_bytes(packs), time: u64::from_be_bytes(time) })
+            }
+            _ => Err(DecodeError::message("malformed key")),
+        }
+    }
 }
 
 /// Holds journal [`Entry`](crate::Entry) values, one after another.
 pub fn chunk(key: &Key, incarnation: Incarnation, number: u64) -> Vec<u8> {
     [b"j", key.as_bytes(), &incarnation.to_be_bytes(), &number.to_be_bytes()].concat()
+}
+
+/// The keys of all of a run's finished chunks.
+pub fn chunks(key: &Key, run: &Run) -> impl Iterator<Item = Vec<u8>> {
+    (0..run.journal.chunks()).map(|number| chunk(key, run.incarnation, number))
 }
 
 /// An entry of the wake index: the run must be loaded once the time has come. It has no value.

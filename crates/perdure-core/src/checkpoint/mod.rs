@@ -2,5 +2,6 @@
 
 mod changes;
 pub mod layout;
+pub mod pack;
 
-pub use changes::{Changes, Write};
+pub use changes::{Changes, Finished, Write};

@@ -26,7 +26,7 @@ impl Received {
         }
         match *self.message {
             Message::Start { run, function, input, time, caller } => {
-                let incarnation = caller.identity() as u64;
+                let incarnation = caller.child_incarnation();
                 let start = Start { run, incarnation, function, input, time };
                 start_or_attach(partition, start, caller, effects)
             }

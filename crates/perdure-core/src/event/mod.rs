@@ -2,19 +2,23 @@
 //!
 //! An event that no longer fits the state, such as a second result for a call, changes nothing.
 
+mod checker;
 mod edit;
 mod lifecycle;
 mod messages;
 mod parking;
+mod removal;
 mod start;
 mod steps;
 mod timers;
 mod turn;
 
 use minicbor::{Decode, Encode};
+use strum::{IntoStaticStr, VariantNames};
 
 pub use messages::{Acknowledged, Received};
 pub use parking::{Park, Resume, Revived, Trial};
+pub use removal::{Expired, Purged};
 pub use start::Start;
 pub use steps::{StepFailed, StepSettled};
 pub use timers::TimersFired;
@@ -22,7 +26,7 @@ pub use turn::Turn;
 
 use crate::{Effect, Key, Partition, PartitionId, Resident};
 
-#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+#[derive(Clone, Debug, PartialEq, Encode, Decode, IntoStaticStr, VariantNames)]
 #[cbor(flat)]
 pub enum Event {
     #[n(0)]
@@ -51,6 +55,10 @@ pub enum Event {
     Revived(#[n(0)] Revived),
     #[n(12)]
     Trial(#[n(0)] Trial),
+    #[n(13)]
+    Purged(#[n(0)] Purged),
+    #[n(14)]
+    Expired(#[n(0)] Expired),
 }
 
 /// An event as the log holds it.
@@ -72,9 +80,20 @@ impl Event {
     pub fn needs(&self) -> Option<&Key> {
         match self {
             // A start is logged only once its id is known to be new.
-            Self::Opened | Self::Closed | Self::Start(_) | Self::Acknowledged(_) => None,
+            Self::Start(_) => None,
             Self::Received(event) => event.message.needs(),
-            Self::Turn(Turn { run, .. })
+            _ => self.subject(),
+        }
+    }
+
+    /// The one run that the event may create or change.
+    pub fn subject(&self) -> Option<&Key> {
+        match self {
+            Self::Opened | Self::Closed | Self::Acknowledged(_) | Self::Expired(_) => None,
+            Self::Received(event) => Some(event.message.recipient()),
+            Self::Start(Start { run, .. })
+            | Self::Purged(Purged { run })
+            | Self::Turn(Turn { run, .. })
             | Self::StepSettled(StepSettled { run, .. })
             | Self::StepFailed(StepFailed { run, .. })
             | Self::TimersFired(TimersFired { run, .. })
@@ -99,6 +118,14 @@ impl<L: Default> Partition<L> {
         }
         assert_eq!(position, self.head.position + 1, "a partition's events have no gaps");
         self.head.position = position;
+        if self.is_checked {
+            checker::apply_and_check(self, event, effects)
+        } else {
+            self.fold(event, effects)
+        }
+    }
+
+    fn fold(&mut self, event: Event, effects: &mut Vec<Effect>) -> Changed<'_, L> {
         match event {
             Event::Opened => lifecycle::open(self, effects),
             Event::Closed => lifecycle::close(self),
@@ -113,6 +140,8 @@ impl<L: Default> Partition<L> {
             Event::Resume(event) => event.apply(self, effects),
             Event::Revived(event) => event.apply(self, effects),
             Event::Trial(event) => event.apply(self, effects),
+            Event::Purged(event) => event.apply(self),
+            Event::Expired(event) => event.apply(self),
         }
     }
 }

@@ -88,6 +88,7 @@ fn make(edit: &mut Edit<'_>, call: Call, time: Millis, cancelled: bool) {
             Pending::Step(PendingStep { name, input, speculative, cancelled, retry, failing: None })
         }
         Call::Function { name: function, input, id: own_id } => {
+            edit.run.has_children |= own_id.is_none();
             let run = match own_id {
                 Some(own_id) => edit.key.sibling(own_id.as_bytes()),
                 None => edit.key.child(id),

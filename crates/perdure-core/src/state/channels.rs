@@ -51,6 +51,10 @@ impl Channels {
         self.received.get(&from).copied().unwrap_or(0)
     }
 
+    pub(crate) fn unacknowledged(&self) -> usize {
+        self.outboxes.values().map(|outbox| outbox.messages.len()).sum()
+    }
+
     pub(crate) fn resend(&self, from: PartitionId, effects: &mut Vec<Effect>) {
         for (&to, outbox) in &self.outboxes {
             for (sequence, message) in (outbox.acknowledged..).zip(&outbox.messages) {

@@ -10,6 +10,8 @@ use crate::{Effect, Key, KeyMap, Message, Millis, PartitionId, Run};
 pub struct Partition<L> {
     pub head: Head,
     pub runs: KeyMap<Box<Resident<L>>>,
+    /// Whether each event goes through the replay checker, which is slow.
+    pub is_checked: bool,
 }
 
 #[derive(Debug, Default, Encode, Decode)]
@@ -35,6 +37,9 @@ pub struct Head {
     pub crashes_in_a_row: u64,
     #[n(7)]
     pub channels: Channels,
+    /// A finished run in a pack below this number no longer exists.
+    #[n(8)]
+    pub expired_packs: u64,
 }
 
 /// A run in memory.
@@ -44,6 +49,7 @@ pub struct Resident<L> {
     pub run: Run,
     /// Whether the run has changed since the last checkpoint was frozen.
     pub changed: bool,
+    pub(crate) is_purged: bool,
     /// The run's entry in the wake index, as of that checkpoint.
     pub(crate) stored_wake: Option<Millis>,
     pub local: L,
@@ -63,14 +69,20 @@ impl<L: Default> Partition<L> {
     }
 
     pub fn from_head(head: Head) -> Self {
-        Self { head, runs: KeyMap::default() }
+        Self { head, runs: KeyMap::default(), is_checked: false }
     }
 
     /// Brings a stored run into memory.
     pub fn install(&mut self, key: Key, run: Run) -> &mut Resident<L> {
         let stored_wake = run.wake();
-        let resident =
-            Resident { key: key.clone(), run, changed: false, stored_wake, local: L::default() };
+        let resident = Resident {
+            key: key.clone(),
+            run,
+            changed: false,
+            is_purged: false,
+            stored_wake,
+            local: L::default(),
+        };
         self.runs.entry(key).insert_entry(Box::new(resident)).into_mut()
     }
 }

@@ -45,13 +45,16 @@ pub struct Run {
     /// An operator has accepted that calls below this position differ from the journal.
     #[n(13)]
     pub accepted: CallId,
-    /// Set when the function returns. The run finishes once nothing is pending either.
+    /// Whether it has started children that are named after it.
     #[n(14)]
+    pub has_children: bool,
+    /// Set when the function returns. The run finishes once nothing is pending either.
+    #[n(15)]
     pub returned: Option<Outcome>,
     /// The call that started the run; none if a client did.
-    #[n(15)]
-    pub parent: Option<Box<PromiseRef>>,
     #[n(16)]
+    pub parent: Option<Box<PromiseRef>>,
+    #[n(17)]
     pub parked: Option<Box<Parked>>,
 }
 
@@ -101,6 +104,7 @@ impl Run {
             callers: Vec::new(),
             suspicion: Suspicion::default(),
             accepted: 0,
+            has_children: false,
             returned: None,
             parent: None,
             parked: None,

@@ -3,15 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use perdure_core::checkpoint::Changes;
-use perdure_core::{Key, Partition, Resident, Run};
+use perdure_core::checkpoint::{Changes, Finished};
+use perdure_core::{Key, Partition, Resident};
 use perdure_storage::{Appended, Error, LogPosition};
 
 use super::{Driver, Local};
-use crate::job::storage::Checkpoint;
-use crate::{Job, Refusal, Settings};
+use crate::job::checkpoint::Checkpoint;
+use crate::{Answer, Job, Rare, Refusal, Reply, Settings};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
+const STALLED_AFTER: Duration = Duration::from_secs(30);
+const MIN_DATING_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct Checkpoints {
     fingerprint: u64,
@@ -23,7 +25,9 @@ pub(super) struct Checkpoints {
     events: u64,
     last_change: Duration,
     /// Set when something other than growth calls for a checkpoint.
-    wanted: bool,
+    wanted_by: Option<Duration>,
+    /// Those who wait for the next checkpoint that is frozen.
+    replies: Vec<Reply>,
     trim: Option<LogPosition>,
 }
 
@@ -38,6 +42,9 @@ struct Frozen {
     /// Absent while a job is writing it.
     write_at: Option<Duration>,
     error: Option<Arc<Error>>,
+    /// Absent once the operator has been told.
+    stalls_at: Option<Duration>,
+    replies: Vec<Reply>,
 }
 
 impl Checkpoints {
@@ -50,7 +57,8 @@ impl Checkpoints {
             bytes,
             events,
             last_change,
-            wanted: false,
+            wanted_by: None,
+            replies: Vec::new(),
             trim: None,
         }
     }
@@ -69,7 +77,7 @@ impl Checkpoints {
     }
 
     /// A finished run that the store may not have yet, and the batch in which it finished.
-    pub fn finished(&self, key: &Key) -> Option<(Run, u64)> {
+    pub fn finished(&self, key: &Key) -> Option<Finished> {
         self.open.finished(key).or_else(|| self.frozen.as_ref()?.changes.finished(key))
     }
 
@@ -93,7 +101,25 @@ impl Checkpoints {
 
     /// Asks for a checkpoint as soon as may be, if anything has changed.
     pub fn want(&mut self) {
-        self.wanted = self.events > 0;
+        self.want_by(Duration::ZERO);
+    }
+
+    pub fn want_by(&mut self, time: Duration) {
+        if self.events > 0 {
+            self.wanted_by = Some(self.wanted_by.map_or(time, |earlier| earlier.min(time)));
+        }
+    }
+
+    /// The packs below this number are known to be in the store.
+    pub fn stored_packs(&self) -> u64 {
+        self.frozen.as_ref().map_or(&self.open, |frozen| &frozen.changes).first_pack()
+    }
+
+    pub fn refuse_all(&mut self, refusal: &Refusal) {
+        let frozen = self.frozen.iter_mut().flat_map(|frozen| frozen.replies.drain(..));
+        frozen
+            .chain(self.replies.drain(..))
+            .for_each(|reply| drop(reply.send(Err(refusal.clone()))));
     }
 
     pub fn is_settled(&self) -> bool {
@@ -134,12 +160,14 @@ impl Driver {
         let checkpoints = &self.checkpoints;
         if checkpoints.frozen.is_some() || checkpoints.events == 0 {
             None
-        } else if checkpoints.wanted || checkpoints.has_grown(&self.settings, 1) {
+        } else if checkpoints.has_grown(&self.settings, 1) {
             Some(Duration::ZERO)
-        } else if self.commits.is_settled() {
-            checkpoints.last_change.checked_add(self.settings.checkpoint_idle)
         } else {
-            None
+            let idle = checkpoints.last_change.checked_add(self.settings.checkpoint_idle);
+            [checkpoints.wanted_by, idle.filter(|_| self.commits.is_settled())]
+                .into_iter()
+                .flatten()
+                .min()
         }
     }
 
@@ -152,6 +180,7 @@ impl Driver {
         let checkpoints = &mut self.checkpoints;
         let next = checkpoints.open.successor();
         let mut changes = std::mem::replace(&mut checkpoints.open, next);
+        changes.date(self.now.wall);
         let mut chunks = Vec::new();
         for partition in &mut self.partitions.0 {
             changes.freeze(partition, |resident| {
@@ -161,6 +190,7 @@ impl Driver {
                 }
             });
         }
+        self.removal.on_freeze(changes.expired_packs);
         checkpoints.frozen = Some(Frozen {
             changes: Arc::new(changes),
             batch,
@@ -168,8 +198,10 @@ impl Driver {
             log_position: None,
             write_at: Some(Duration::ZERO),
             error: None,
+            stalls_at: Some(self.now.steady + STALLED_AFTER),
+            replies: std::mem::take(&mut checkpoints.replies),
         });
-        (checkpoints.bytes, checkpoints.events, checkpoints.wanted) = (0, 0, false);
+        (checkpoints.bytes, checkpoints.events, checkpoints.wanted_by) = (0, 0, None);
     }
 
     pub(super) fn checkpoint_deadline(&self) -> Option<Duration> {
@@ -189,9 +221,38 @@ impl Driver {
         }))
     }
 
-    /// Asks for a checkpoint now, whatever the settings say.
-    pub fn request_checkpoint(&mut self) {
-        self.checkpoints.want();
+    pub(super) fn on_checkpoint_request(&mut self, reply: Reply) {
+        let refusal = self.refusal_of_requests().or_else(|| self.commits.full_disk());
+        let checkpoints = &mut self.checkpoints;
+        checkpoints.want();
+        match (refusal, &mut checkpoints.frozen) {
+            (Some(refusal), _) => drop(reply.send(Err(refusal))),
+            _ if checkpoints.events > 0 => checkpoints.replies.push(reply),
+            (None, Some(frozen)) => frozen.replies.push(reply),
+            (None, None) => drop(reply.send(Ok(Answer::Done))),
+        }
+    }
+
+    /// Retention counts from the checkpoint after a run's end, so that must not be long in coming.
+    pub(super) fn date_finished_runs_soon(&mut self) {
+        if let Some(retention) = self.settings.retention {
+            self.checkpoints
+                .want_by(self.now.steady.saturating_add(MIN_DATING_INTERVAL.max(retention / 8)));
+        }
+    }
+
+    pub(super) fn stall_deadline(&self) -> Option<Duration> {
+        self.checkpoints.frozen.as_ref()?.stalls_at
+    }
+
+    pub(super) fn report_stalled_checkpoint(&mut self) {
+        let Some(frozen) = &mut self.checkpoints.frozen else { return };
+        if frozen.stalls_at.take_if(|at| *at <= self.now.steady).is_some() {
+            tracing::warn!(
+                "a checkpoint has not ended in {STALLED_AFTER:?}; new runs will wait for it"
+            );
+            self.reach(Rare::CheckpointStalled);
+        }
     }
 
     pub(super) fn on_checkpoint_end(&mut self, result: perdure_storage::Result<()>) {
@@ -207,18 +268,27 @@ impl Driver {
                 }
                 self.checkpoints.trim = frozen.log_position;
                 self.memory.retry_now();
+                self.removal.look_soon();
+                frozen.replies.into_iter().for_each(|reply| drop(reply.send(Ok(Answer::Done))));
             }
-            Err(error) if self.is_working() => {
+            // Damage does not pass, and going on would only lengthen the log.
+            Err(error @ (Error::Full { .. } | Error::Io { .. })) if self.is_working() => {
                 if frozen.error.is_none() {
                     tracing::error!(
                         "a checkpoint failed and will be tried again; the log keeps everything: {error}"
                     );
                 }
-                frozen.error = Some(Arc::new(error));
+                let error = Arc::new(error);
+                frozen.error = Some(error.clone());
                 frozen.write_at = Some(self.now.steady + RETRY_AFTER);
                 self.checkpoints.frozen = Some(frozen);
+                self.checkpoints.refuse_all(&Refusal::Storage(error));
+                self.reach(Rare::CheckpointRetried);
             }
-            Err(error) => self.fail(error),
+            Err(error) => {
+                self.checkpoints.replies.append(&mut frozen.replies);
+                self.fail(error);
+            }
         }
     }
 }

@@ -8,7 +8,7 @@ use perdure_storage::{Error, Log};
 
 use super::Driver;
 use crate::job::storage::{Commit, Committed};
-use crate::{Answer, Job, Refusal, Reply};
+use crate::{Answer, Job, Rare, Refusal, Reply};
 
 /// Damage to the last batch looks like a torn write, so an empty one soon follows it.
 const SEAL_AFTER: Duration = Duration::from_millis(100);
@@ -123,8 +123,11 @@ impl Driver {
             return None;
         }
         let batch = if let Some(full) = &mut self.commits.full {
-            full.batch.take()?
+            let batch = full.batch.take()?;
+            self.reach(Rare::CommitRetried);
+            batch
         } else {
+            self.acknowledge_messages();
             // Between two batches, the state is exactly what the log will hold.
             self.freeze_if_due();
             let commits = &mut self.commits;
@@ -182,6 +185,7 @@ impl Driver {
             }
         }
         self.commits.closed_held = released;
+        self.date_finished_runs_soon();
     }
 
     /// The batch is kept and tried again, so the runs in memory lose nothing.
@@ -195,7 +199,9 @@ impl Driver {
         let error = Arc::new(error);
         let retry_at = self.now.steady + FULL_DISK_RETRY;
         self.commits.full = Some(Full { error: error.clone(), batch: Some(batch), retry_at });
-        self.commits.refuse_held_replies(&Refusal::Storage(error));
+        let refusal = Refusal::Storage(error);
+        self.commits.refuse_held_replies(&refusal);
+        self.checkpoints.refuse_all(&refusal);
     }
 
     /// How many batches have been synced, and how much of the log they took.

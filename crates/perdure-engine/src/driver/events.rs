@@ -28,7 +28,7 @@ impl Driver {
         let mut stopped = None;
         if let Some(resident) = partition.apply(position, record.event, &mut effects) {
             resident.local.batch = self.commits.open_number();
-            self.memory.account(resident);
+            self.memory.account(resident, self.now.steady);
             self.timers.arm(resident);
             if resident.run.parked.is_some() || resident.run.outcome().is_some() {
                 stopped = Some(resident.key.clone());

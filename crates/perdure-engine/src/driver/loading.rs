@@ -1,11 +1,12 @@
 //! Brings runs into memory in batches, and holds what waits for them.
 
+use perdure_core::checkpoint::Finished;
 use perdure_core::{Key, KeyMap, ParkCause, Run};
 use smallvec::SmallVec;
 
 use super::Driver;
 use crate::job::storage::{Load, Loaded};
-use crate::{Job, Refusal, Request};
+use crate::{Job, Rare, Refusal, Request};
 
 const KEYS_PER_LOAD: usize = 256;
 
@@ -41,14 +42,16 @@ impl Loading {
 }
 
 impl Driver {
-    /// Puts the run in memory if that needs no I/O. If it has finished, retire it after use.
+    /// Puts the run in memory, or finds that it was purged, if that needs no I/O. If it has finished, retire it after use.
     pub(super) fn is_at_hand(&mut self, key: &Key) -> bool {
         let partition = self.partitions.of(key);
         if partition.runs.contains_key(key) {
             return true;
         }
-        let Some((run, batch)) = self.checkpoints.finished(key) else { return false };
-        partition.install(key.clone(), run).local.batch = batch;
+        let Some(Finished { run, mark }) = self.checkpoints.finished(key) else { return false };
+        let path = if run.is_some() { Rare::FinishedRunReadBack } else { Rare::PurgedRunAskedFor };
+        run.into_iter().for_each(|run| partition.install(key.clone(), run).local.batch = mark);
+        self.reach(path);
         true
     }
 
@@ -87,12 +90,17 @@ impl Driver {
         }
         let mut not_kept = Vec::new();
         let messages_wait = self.messages.any_blocked();
-        for (key, run) in loaded {
+        for (key, found) in loaded {
+            let is_stored = found.is_some();
+            let run = found.and_then(|found| found.unless_expired(&self.partitions.of(&key).head));
+            if is_stored && run.is_none() {
+                self.reach(Rare::ExpiredRunLoaded);
+            }
             let requests = self.loading.waiting.remove(&key).expect("the key was asked for");
-            let is_finished = run.as_deref().and_then(Run::outcome).is_some();
+            let is_finished = run.as_ref().and_then(Run::outcome).is_some();
             let is_absent = run.is_none();
             if let Some(run) = run {
-                self.partitions.of(&key).install(key.clone(), *run);
+                self.partitions.of(&key).install(key.clone(), run);
                 if !is_finished {
                     self.take_up(&key);
                 }
@@ -113,11 +121,12 @@ impl Driver {
         let partition = self.partitions.of(key);
         let epoch = partition.head.epoch;
         let resident = partition.runs.get_mut(key).expect("the run is in memory");
-        self.memory.account(resident);
+        self.memory.account(resident, self.now.steady);
         self.timers.arm(resident);
         match &resident.run.parked {
             Some(parked) if parked.epoch < epoch && parked.cause != ParkCause::KillsProcess => {
                 self.resume(key, false);
+                self.reach(Rare::ResumedOnOpening);
             }
             None if resident.run.has_work() => self.revive(key),
             _ => {}

@@ -5,21 +5,23 @@ use std::time::Duration;
 use perdure_core::Resident;
 
 use super::{Driver, Local};
-use crate::{Coroutine, Job};
+use crate::{Coroutine, Job, Rare};
 
 /// After a round of every partition that freed too little, the next waits this long.
 const PAUSE: Duration = Duration::from_millis(20);
-/// New runs are let in beside this few, however large, so that one giant cannot shut others out.
-const FEW_RUNS: usize = 256;
-/// A journal of this many bytes takes as long to replay as one event takes to process.
-const REPLAY_BYTES_PER_EVENT: u64 = 64;
+/// A run with more calls than this stays for a while after each use, as its replay is costly.
+const CHEAP_CALLS: u64 = 256;
+/// That while is about ten times as long as the replay.
+const KEPT_PER_CALL: Duration = Duration::from_micros(10);
+/// A run with more calls than this cannot be evicted while it is busy. It counts for no more than
+/// a quarter of the budget, or every other run would be checkpointed and evicted in vain.
+const GIANT_CALLS: u64 = 10_000;
 
 #[derive(Default)]
 pub(super) struct Memory {
     used: usize,
     runs: usize,
-    /// Counts uses, to tell which runs were used last.
-    clock: u64,
+    giant_weight: usize,
     next_partition: usize,
     /// Partitions swept since memory was last within the budget.
     swept: usize,
@@ -28,17 +30,21 @@ pub(super) struct Memory {
 }
 
 impl Memory {
+    pub fn new(budget: usize) -> Self {
+        Self { giant_weight: (budget / 4).max(1), ..Self::default() }
+    }
+
     /// Notes that a run was used, and what it now weighs.
     #[inline]
-    pub fn account(&mut self, resident: &mut Resident<Local>) {
-        self.clock += 1;
-        resident.local.last_used = self.clock;
+    pub fn account(&mut self, resident: &mut Resident<Local>, now: Duration) {
+        resident.local.last_used = now;
         self.weigh(resident);
     }
 
     #[inline]
     pub fn weigh(&mut self, Resident { run, local, .. }: &mut Resident<Local>) {
         let weight = run.memory() + local.coroutine.as_ref().map_or(0, |future| future.memory());
+        let weight = if run.calls > GIANT_CALLS { weight.min(self.giant_weight) } else { weight };
         self.runs += usize::from(local.weight == 0);
         self.used = self.used + weight - local.weight;
         local.weight = weight;
@@ -65,7 +71,7 @@ impl Memory {
 
 impl Driver {
     pub(super) fn is_short_of_memory(&self) -> bool {
-        self.memory.used > self.settings.run_memory() && self.memory.runs >= FEW_RUNS
+        self.memory.used > self.settings.run_memory() && self.memory.runs >= self.settings.few_runs
     }
 
     /// Eviction begins below the budget, so that new runs seldom have to wait for it.
@@ -99,13 +105,16 @@ impl Driver {
         let (mut candidates, mut unstored) = (Vec::new(), false);
         for resident in partition.runs.values() {
             let Resident { key, run, local, .. } = &**resident;
+            let keep_until =
+                local.last_used + KEPT_PER_CALL * run.calls.try_into().unwrap_or(u32::MAX);
+            if run.calls > CHEAP_CALLS && keep_until > self.now.steady {
+                continue;
+            }
             let is_idle = !run.has_work() && local.running_steps == 0 && local.turn_since.is_none();
             let can_go = is_idle && self.checkpoints.has_stored(resident);
             unstored |= is_idle && resident.changed;
             // A future that is about to be used again would only be rebuilt, at a replay's cost.
-            let keep_until = local.last_used + run.journal.length() / REPLAY_BYTES_PER_EVENT;
-            let is_cold = run.journal.chunks() == 0 || keep_until < self.memory.clock || is_idle;
-            if can_go || (local.coroutine.is_some() && is_cold && !run.wants_turn()) {
+            if can_go || (local.coroutine.is_some() && !run.wants_turn()) {
                 candidates.push((keep_until, key.clone(), can_go));
             }
         }
@@ -118,10 +127,12 @@ impl Driver {
                 let mut resident = partition.runs.remove(&key).expect("it was just seen");
                 self.timers.hand_to_store(index, &mut resident);
                 self.memory.release(resident);
+                self.reached[Rare::RunEvicted as usize] += 1;
             } else {
                 let resident = partition.runs.get_mut(&key).expect("it was just seen");
                 self.memory.discard(resident.local.coroutine.take());
                 self.memory.weigh(resident);
+                self.reached[Rare::FutureEvicted as usize] += 1;
             }
         }
         if unstored && self.memory.used > target {

@@ -5,9 +5,12 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use perdure_core::{Event, Key, Message, PartitionId, event};
 
 use super::Driver;
+use crate::Rare;
 
 /// How many messages behind a blocked one have their runs loaded along with it.
 const LOOK_AHEAD: usize = 256;
+/// Keeps one pass short, so that turns and eviction keep up with a wide fan-out.
+const DELIVERED_AT_ONCE: usize = 256;
 
 /// The sender and the receiver.
 type Channel = (PartitionId, PartitionId);
@@ -19,6 +22,12 @@ pub(super) struct Messages {
     ready: BTreeSet<Channel>,
     /// Channels whose first message waits for its run to load.
     blocked: BTreeSet<Channel>,
+    /// Channels whose first message waits for memory for its run.
+    stalled: BTreeSet<Channel>,
+    /// Channels with messages that were received since the last commit began.
+    received: BTreeSet<Channel>,
+    /// How many messages each channel had received as of that commit.
+    committed: Vec<(Channel, u64)>,
 }
 
 impl Messages {
@@ -30,7 +39,7 @@ impl Messages {
         message: Box<Message>,
     ) {
         self.queues.entry((from, to)).or_default().push_back((sequence, message));
-        if !self.blocked.contains(&(from, to)) {
+        if !self.blocked.contains(&(from, to)) && !self.stalled.contains(&(from, to)) {
             self.ready.insert((from, to));
         }
     }
@@ -42,10 +51,17 @@ impl Messages {
 
 impl Driver {
     pub(super) fn has_messages(&self) -> bool {
-        !self.messages.ready.is_empty()
+        !self.commits.is_far_behind()
+            && (!self.messages.ready.is_empty()
+                || !(self.messages.stalled.is_empty() || self.is_short_of_memory()))
     }
 
     pub(super) fn deliver_messages(&mut self) {
+        if !self.has_messages() {
+            return;
+        } else if !self.is_short_of_memory() {
+            self.messages.ready.append(&mut self.messages.stalled);
+        }
         for channel in std::mem::take(&mut self.messages.ready) {
             self.deliver(channel, &[]);
         }
@@ -60,9 +76,20 @@ impl Driver {
 
     fn deliver(&mut self, channel @ (from, to): Channel, looked_up: &[Key]) {
         let Some(mut queue) = self.messages.queues.remove(&channel) else { return };
-        let mut delivered = false;
+        let mut delivered = 0;
         while let Some((_, message)) = queue.front() {
             let key = message.recipient().clone();
+            let is_in_memory =
+                self.partitions.get(&key).is_some() || looked_up.binary_search(&key).is_ok();
+            if delivered == DELIVERED_AT_ONCE {
+                self.messages.ready.insert(channel);
+                break;
+            } else if !is_in_memory && self.is_short_of_memory() {
+                // A message takes a tenth of the memory of the run that it would bring in.
+                self.messages.stalled.insert(channel);
+                self.reach(Rare::MessageWaitedForMemory);
+                break;
+            }
             let is_loading = self.loading.contains(&key);
             let is_known = message.needs().is_none()
                 || self.is_at_hand(&key)
@@ -76,23 +103,39 @@ impl Driver {
                         .for_each(|key| self.prefetch(key));
                 }
                 self.messages.blocked.insert(channel);
+                self.reach(Rare::MessageWaitedForLoad);
                 break;
             }
             let (sequence, message) = queue.pop_front().expect("there is a first message");
+            if sequence < self.partitions.0[usize::from(to)].head.channels.received(from) {
+                self.reach(Rare::DuplicateMessage);
+            }
             self.submit(to.into(), Event::Received(event::Received { from, sequence, message }));
             if looked_up.binary_search(&key).is_err() {
                 self.retire(&key);
             }
-            delivered = true;
+            delivered += 1;
         }
         // Receiving may have sent more on this same channel.
         queue.extend(self.messages.queues.remove(&channel).unwrap_or_default());
         if !queue.is_empty() {
             self.messages.queues.insert(channel, queue);
         }
-        // Both partitions share one log, so this cannot be durable before what it acknowledges.
-        if delivered {
-            let count = self.partitions.0[usize::from(to)].head.channels.received(from);
+        if delivered > 0 {
+            self.messages.received.insert(channel);
+        }
+    }
+
+    /// Called as a batch closes. The one before it is durable, so what that received is safe.
+    pub(super) fn acknowledge_messages(&mut self) {
+        if !self.is_working() {
+            return;
+        }
+        let received = std::mem::take(&mut self.messages.received).into_iter();
+        let count =
+            |(from, to): Channel| self.partitions.0[usize::from(to)].head.channels.received(from);
+        let closing = received.map(|channel| (channel, count(channel))).collect();
+        for ((from, to), count) in std::mem::replace(&mut self.messages.committed, closing) {
             self.submit(from.into(), Event::Acknowledged(event::Acknowledged { to, count }));
         }
     }

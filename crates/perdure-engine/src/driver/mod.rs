@@ -8,7 +8,9 @@ mod events;
 mod loading;
 mod memory;
 mod messages;
+mod removal;
 mod requests;
+mod room;
 mod shutdown;
 mod steps;
 mod suspects;
@@ -21,10 +23,11 @@ use std::time::Duration;
 use perdure_core::{
     CallId, Effect, Event, Incarnation, Key, Millis, Partition, Pipelining, Resident,
 };
-use perdure_storage::Log;
+use perdure_storage::Storage;
+use strum::EnumCount;
 
 use crate::recovery::Recovered;
-use crate::{AttemptEnd, Coroutine, Done, Job, Refusal, Reply, Request, Settings};
+use crate::{AttemptEnd, Coroutine, Done, Job, Rare, Refusal, Reply, Request, Settings};
 
 /// The time, from both clocks.
 #[derive(Clone, Copy, Debug)]
@@ -45,6 +48,10 @@ pub enum Input {
         incarnation: Incarnation,
         reason: String,
     },
+    /// The reply comes once a checkpoint holds everything that was answered before.
+    Checkpoint {
+        reply: Reply,
+    },
     /// Running steps get `grace` to finish. The reply comes once storage is closed.
     Shutdown {
         grace: Duration,
@@ -54,7 +61,10 @@ pub enum Input {
 
 impl Input {
     pub(crate) fn refuse(self, refusal: &Refusal) {
-        if let Self::Request(Request { reply, .. }) | Self::Shutdown { reply, .. } = self {
+        if let Self::Request(Request { reply, .. })
+        | Self::Checkpoint { reply }
+        | Self::Shutdown { reply, .. } = self
+        {
             let _ = reply.send(Err(refusal.clone()));
         }
     }
@@ -79,8 +89,7 @@ pub(crate) struct Local {
     batch: u64,
     /// The last batch of the last checkpoint that it was frozen in.
     frozen_in: u64,
-    /// The count of events when it was last used.
-    last_used: u64,
+    last_used: Duration,
     /// What it counts for in the memory budget.
     weight: usize,
 }
@@ -102,6 +111,9 @@ pub struct Driver {
     timers: timers::Timers,
     memory: memory::Memory,
     suspects: suspects::Suspects,
+    removal: removal::Removal,
+    room: room::Room,
+    reached: [u64; Rare::COUNT],
     phase: shutdown::Phase,
     shutdown_replies: Vec<Reply>,
 }
@@ -124,31 +136,37 @@ impl Partitions {
 impl Driver {
     pub(crate) fn new(
         recovered: Recovered,
-        log: Box<dyn Log>,
-        tail_bytes: u64,
-        fingerprint: u64,
+        Storage { log, identity, .. }: Storage,
         settings: Settings,
         seed: u64,
         now: Now,
     ) -> Self {
-        let Recovered { partitions, changes, events } = recovered;
+        let Recovered { partitions, changes, events, bytes } = recovered;
         let count = partitions.len();
         let mut driver = Self {
+            memory: memory::Memory::new(settings.run_memory()),
             settings,
             now,
             random: fastrand::Rng::with_seed(seed),
             partitions: Partitions(partitions),
             effects: Vec::new(),
             commits: commits::Commits::new(log),
-            checkpoints: checkpoints::Checkpoints::new(changes, fingerprint, tail_bytes, events),
+            checkpoints: checkpoints::Checkpoints::new(
+                changes,
+                identity.fingerprint,
+                bytes,
+                events,
+            ),
             requests: Default::default(),
             turns: Default::default(),
             steps: Default::default(),
             messages: Default::default(),
             loading: Default::default(),
             timers: timers::Timers::new(count),
-            memory: Default::default(),
             suspects: Default::default(),
+            removal: Default::default(),
+            room: Default::default(),
+            reached: Default::default(),
             phase: shutdown::Phase::Open,
             shutdown_replies: Vec::new(),
         };
@@ -156,6 +174,8 @@ impl Driver {
             driver.submit_to(partition, Event::Opened, driver.pipelining());
         }
         driver.beware_of_crash_loop();
+        driver.removal.on_freeze(driver.expired_packs());
+        driver.removal.look_soon();
         let loaded = driver.partitions.0.iter().flat_map(|partition| partition.runs.keys());
         let mut keys: Vec<Key> = loaded.cloned().collect();
         keys.sort();
@@ -176,6 +196,7 @@ impl Driver {
             Input::Misbehaved { run, incarnation, reason } => {
                 self.on_misbehaviour(run, incarnation, reason)
             }
+            Input::Checkpoint { reply } => self.on_checkpoint_request(reply),
             Input::Shutdown { grace, reply } => self.on_shutdown(grace, reply),
         }
     }
@@ -187,7 +208,12 @@ impl Driver {
             Done::Discard => {}
             Done::Load(Ok(loaded)) => self.on_loaded(loaded),
             Done::Scan(Ok(scanned)) => self.on_scanned(scanned),
-            Done::Load(Err(error)) | Done::Scan(Err(error)) => self.fail(error),
+            Done::FindExpired(Ok(expiry)) => self.on_expiry(expiry),
+            Done::FindChildren(children) => self.on_children(*children),
+            Done::CheckRoom(result) => self.on_room_checked(result),
+            Done::Load(Err(error)) | Done::Scan(Err(error)) | Done::FindExpired(Err(error)) => {
+                self.fail(error)
+            }
             Done::Commit(committed) => self.on_committed(committed),
             Done::Checkpoint(result) => self.on_checkpoint_end(result),
         }
@@ -203,6 +229,7 @@ impl Driver {
             self.relieve_memory();
             self.admit_starts();
             self.report_slow_turns();
+            self.report_stalled_checkpoint();
         }
         self.advance_shutdown();
     }
@@ -214,10 +241,12 @@ impl Driver {
         if !self.is_working() {
             return None;
         }
-        self.next_load()
+        self.next_room_check()
+            .or_else(|| self.next_load())
             .or_else(|| self.next_turn())
             .or_else(|| self.next_scan())
             .or_else(|| self.next_discard())
+            .or_else(|| self.next_removal())
     }
 
     /// How long the driver can be left alone if no input comes.
@@ -235,10 +264,22 @@ impl Driver {
             self.intake_deadline(),
             self.trial_deadline(),
             self.slow_turn_deadline(),
+            self.stall_deadline(),
+            self.removal_deadline(),
+            self.room_deadline(),
         ];
         let while_working = while_working.into_iter().filter(|_| self.is_working());
         let first = deadlines.into_iter().chain(while_working).flatten().min();
         first.map_or(Duration::from_secs(3600), |at| at.saturating_sub(self.now.steady))
+    }
+
+    /// How many times the path has been taken.
+    pub fn reached(&self, path: Rare) -> u64 {
+        self.reached[path as usize]
+    }
+
+    fn reach(&mut self, path: Rare) {
+        self.reached[path as usize] += 1;
     }
 
     #[inline]

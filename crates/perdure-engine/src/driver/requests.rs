@@ -11,12 +11,15 @@ use crate::{Answer, Ask, Refusal, Reply, Request, Status};
 
 /// How many starts may wait for room before more are refused.
 const MAX_WAITING_STARTS: usize = 100_000;
+const MAX_WAITING_BYTES: usize = 256 << 20;
 /// Starts are let in this many at a time, so that their cost is known before more follow.
 const ADMITTED_AT_ONCE: usize = 256;
 
 #[derive(Default)]
 pub(super) struct Requests {
+    /// Purges wait here too, as they also add to the next checkpoint.
     waiting_starts: VecDeque<Request>,
+    waiting_bytes: usize,
     /// Clients that wait for a run's result. The run itself may have been evicted.
     waiters: KeyMap<SmallVec<[Reply; 1]>>,
 }
@@ -28,6 +31,10 @@ impl Requests {
             let _ = reply.send(Err(refusal.clone()));
         }
     }
+}
+
+fn input_bytes(request: &Request) -> usize {
+    if let Ask::Start { input, .. } = &request.ask { input.len() } else { 0 }
 }
 
 /// What a client that waits for the run is told, if the wait is over.
@@ -46,11 +53,14 @@ impl Driver {
     pub(super) fn on_request(&mut self, request: Request) {
         if let Some(refusal) = self.refusal_of_requests() {
             let _ = request.reply.send(Err(refusal));
-        } else if !matches!(request.ask, Ask::Start { .. })
+        } else if !matches!(request.ask, Ask::Start { .. } | Ask::Purge { .. })
             || self.partitions.get(&request.run).is_some()
         {
             self.load_for(request);
-        } else if self.requests.waiting_starts.len() < MAX_WAITING_STARTS {
+        } else if self.requests.waiting_starts.len() < MAX_WAITING_STARTS
+            && self.requests.waiting_bytes < MAX_WAITING_BYTES
+        {
+            self.requests.waiting_bytes += input_bytes(&request);
             self.requests.waiting_starts.push_back(request);
         } else {
             let _ = request.reply.send(Err(Refusal::Overloaded));
@@ -74,6 +84,7 @@ impl Driver {
         while (blockage.is_some() || self.has_room())
             && let Some(request) = self.requests.waiting_starts.pop_front()
         {
+            self.requests.waiting_bytes -= input_bytes(&request);
             match &blockage {
                 Some(refusal) => drop(request.reply.send(Err(refusal.clone()))),
                 None => self.load_for(request),
@@ -91,8 +102,11 @@ impl Driver {
         let partition = self.partition_of(&key);
         let Some(resident) = self.partitions.get(&key) else {
             let Ask::Start { function, input, wait } = ask else {
-                return drop(reply.send(Err(Refusal::NotFound)));
+                return self.commits.reply(self.removal.batch, reply, Err(Refusal::NotFound));
             };
+            if let Some(shortage) = &self.room.shortage {
+                return drop(reply.send(Err(shortage.clone())));
+            }
             let (incarnation, time) = (self.random.u64(..), self.now.wall);
             let start = event::Start { run: key.clone(), incarnation, function, input, time };
             self.submit(partition, Event::Start(start));
@@ -109,6 +123,7 @@ impl Driver {
                 None => Some(Ok(Answer::Done)),
             },
             Ask::Result => ending(run),
+            Ask::Purge { only, is_childless } => return self.purge(key, only, is_childless, reply),
             Ask::Status => {
                 let busy_for = resident.local.turn_since.map(|since| self.now.steady - since);
                 Some(Ok(Answer::Status(Box::new(Status::of(&key, run, busy_for)))))

@@ -89,6 +89,7 @@ impl Driver {
         tracing::error!("the engine has stopped: {error}");
         let refusal = Refusal::Storage(Arc::new(error));
         self.commits.refuse_held_replies(&refusal);
+        self.checkpoints.refuse_all(&refusal);
         self.end_work(&refusal);
         self.phase = Phase::Stopped(refusal);
     }

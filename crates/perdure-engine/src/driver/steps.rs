@@ -8,7 +8,7 @@ use perdure_core::{
 };
 
 use super::Driver;
-use crate::{Attempt, AttemptEnd, StepResult, StopSignal};
+use crate::{Attempt, AttemptEnd, Rare, StepResult, StopSignal};
 
 #[derive(Default)]
 pub(super) struct Steps {
@@ -92,6 +92,7 @@ impl Driver {
             || !(its_turn || (self.steps.queue.is_empty() && local.queued_steps.is_empty()))
         {
             local.queued_steps.push_back(call);
+            self.reach(Rare::StepWaitedForSlot);
             return self.rejoin_step_queue(&key);
         }
         local.running_steps += 1;
@@ -181,6 +182,7 @@ impl Driver {
         self.submit(self.partition_of(&key), Event::StepFailed(failed));
         if let Some(reason) = reason {
             self.park(key, ParkCause::FailingStep, reason);
+            self.reach(Rare::StepOutOfPatience);
         }
     }
 }

@@ -11,10 +11,13 @@ use perdure_core::{Event, Key, Pipelining, event};
 
 use super::Driver;
 use super::commits::Held;
+use crate::Rare;
 
 /// A trial lasts this long after two crashes, and four times as long after each further one. So
 /// slow innocents hold up the others briefly, and a slow killer is caught in the end.
 const FIRST_TRIAL: Duration = Duration::from_millis(100);
+/// More suspects than this share the time of this many trials.
+const FULL_TRIALS: usize = 100;
 const LONGEST_TRIAL: Duration = Duration::from_secs(600);
 /// How long nothing runs ahead of the log after repeated crashes. A turn that runs ahead can kill
 /// the process before its cause is durable, which would leave no evidence.
@@ -63,6 +66,7 @@ impl Driver {
         let resident = self.partitions.get(key).expect("the run is in memory");
         if let Some(parked) = &resident.run.parked {
             tracing::error!("run {key} is parked: {}", parked.reason);
+            self.reach(Rare::ParkedAsKiller);
         } else if resident.run.suspicion.is_suspect() {
             resident.local.awaits_trial = true;
             self.suspects
@@ -98,6 +102,7 @@ impl Driver {
             if std::mem::take(&mut resident.local.awaits_trial) {
                 let factor = 4u32.saturating_pow(resident.run.suspicion.crashes.saturating_sub(2));
                 let length = FIRST_TRIAL.saturating_mul(factor).min(LONGEST_TRIAL);
+                let length = length / (1 + self.suspects.waiting.len() / FULL_TRIALS) as u32;
                 self.suspects.trial = Some((key.clone(), self.now.steady + length));
                 let index = self.partition_of(&key);
                 let trial = Event::Trial(event::Trial { run: key, begins: true });

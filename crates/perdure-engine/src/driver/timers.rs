@@ -7,8 +7,8 @@ use perdure_core::checkpoint::layout::Wake;
 use perdure_core::{Event, Key, Millis, PartitionId, Resident, event};
 
 use super::{Driver, Local};
-use crate::Job;
 use crate::job::storage::{Scan, Scanned};
+use crate::{Job, Rare};
 
 /// The wall clock may jump, so it is looked at again at least this often.
 const LONGEST_WAIT: Millis = 500;
@@ -129,7 +129,10 @@ impl Driver {
             self.timers.rewind(partition.into(), next);
         }
         if self.is_working() {
-            due.iter().for_each(|key| self.prefetch(key));
+            for key in due {
+                self.reach(Rare::WokenFromStore);
+                self.prefetch(&key);
+            }
         }
     }
 }

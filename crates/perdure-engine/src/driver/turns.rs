@@ -7,8 +7,9 @@ use perdure_core::limits::MAX_UNSETTLED_BYTES;
 use perdure_core::{Call, Event, Incarnation, Key, ParkCause, Pipelining, Resident, event};
 
 use super::{Driver, Local};
-use crate::job::turn::{Code, History, Stop, Turn, TurnEnd};
-use crate::{Activation, Job};
+use crate::history::History;
+use crate::job::turn::{Code, Stop, Turn, TurnEnd};
+use crate::{Activation, Job, Rare};
 
 /// Keeps a turn short when a wide join's results arrive together.
 const MAX_DELIVERIES: usize = 1024;
@@ -67,6 +68,8 @@ impl Driver {
             if count == 0 && run.turns > 0 {
                 continue;
             }
+            let reads_store = local.coroutine.is_none() && run.journal.stored_chunks() > 0;
+            self.reached[Rare::ReplayedFromStoredChunks as usize] += u64::from(reads_store);
             resident.local.turn_since = Some(self.now.steady);
             self.turns.latest = Some(key.clone());
             return Some(Job::Turn(Turn {
@@ -163,11 +166,7 @@ fn code(Resident { key, run, local, .. }: &mut Resident<Local>) -> Code {
     if let Some(coroutine) = local.coroutine.take() {
         return Code::Cached(coroutine);
     }
-    let journal = &run.journal;
-    let history = (run.turns > 0).then(|| History {
-        stored_chunks: journal.stored_chunks(),
-        rest: journal.unstored().iter().cloned().chain([journal.tail().into()]).collect(),
-    });
+    let history = (run.turns > 0).then(|| History::of(key, run));
     let activation = Activation {
         key: key.clone(),
         incarnation: run.incarnation,

@@ -1,5 +1,7 @@
 //! Work that the driver hands out because it does I/O or runs the application's code.
 
+pub(crate) mod checkpoint;
+pub(crate) mod removal;
 pub(crate) mod storage;
 pub(crate) mod turn;
 
@@ -7,7 +9,9 @@ use std::sync::Arc;
 
 use perdure_storage::Store;
 
-use self::storage::{Checkpoint, Commit, Committed, Load, Loaded, Scan, Scanned, guarded};
+use self::checkpoint::Checkpoint;
+use self::removal::{Children, Expiry, FindChildren, FindExpired};
+use self::storage::{Commit, Committed, Load, Loaded, Scan, Scanned, guarded};
 use self::turn::{Turn, TurnEnd};
 use crate::{Coroutine, Host, Mailbox};
 
@@ -26,6 +30,9 @@ pub enum Job {
     Discard(Box<dyn Coroutine>),
     Load(Load),
     Scan(Scan),
+    FindExpired(FindExpired),
+    FindChildren(Box<FindChildren>),
+    CheckRoom,
     Commit(Commit),
     Checkpoint(Checkpoint),
 }
@@ -36,6 +43,9 @@ pub enum Done {
     Discard,
     Load(perdure_storage::Result<Loaded>),
     Scan(perdure_storage::Result<Scanned>),
+    FindExpired(perdure_storage::Result<Expiry>),
+    FindChildren(Box<Children>),
+    CheckRoom(perdure_storage::Result<()>),
     Commit(Committed),
     Checkpoint(perdure_storage::Result<()>),
 }
@@ -51,6 +61,9 @@ impl Job {
             }
             Self::Load(job) => Done::Load(guarded(|| job.run(&*services.store))),
             Self::Scan(job) => Done::Scan(guarded(|| job.run(&*services.store))),
+            Self::FindExpired(job) => Done::FindExpired(guarded(|| job.run(&*services.store))),
+            Self::FindChildren(job) => Done::FindChildren(job.run(&*services.store).into()),
+            Self::CheckRoom => Done::CheckRoom(services.store.check_room()),
             Self::Commit(job) => Done::Commit(job.run()),
             Self::Checkpoint(job) => Done::Checkpoint(guarded(|| job.run(&*services.store))),
         }

@@ -2,14 +2,13 @@
 
 use std::ops::ControlFlow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 
-use perdure_core::checkpoint::Changes;
 use perdure_core::checkpoint::layout::Wake;
-use perdure_core::{Key, Millis, PartitionId, Run};
+use perdure_core::{Key, Millis, PartitionId};
 use perdure_storage::{Appended, Error, Log, LogPosition, Result, Store};
 
-use crate::{panic_message, stored};
+use crate::panic_message;
+use crate::stored::{self, Found};
 
 /// A library may panic on a damaged file. That must stop the engine, and not hang it.
 pub(crate) fn guarded<T>(access: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -22,7 +21,7 @@ pub struct Load {
     pub(crate) keys: Vec<Key>,
 }
 
-pub type Loaded = Vec<(Key, Option<Box<Run>>)>;
+pub type Loaded = Vec<(Key, Option<Box<Found>>)>;
 
 impl Load {
     pub(super) fn run(self, store: &dyn Store) -> Result<Loaded> {
@@ -54,14 +53,13 @@ impl Scan {
     pub(super) fn run(self, store: &dyn Store) -> Result<Scanned> {
         let Self { partition, from, until, limit } = self;
         let (mut due, mut next) = (Vec::new(), None);
-        store.scan(&Wake::prefix(partition), &from.encode(partition), &mut |key| {
-            match Wake::decode(key) {
-                Ok(wake) if wake.due <= until && due.len() < limit => due.extend(wake.run),
-                other => next = Some(other),
+        stored::scan(store, &Wake::prefix(partition), &from.encode(partition), |key, _| {
+            match stored::understand(store, "an entry of the wake index", Wake::decode(key))? {
+                wake if wake.due <= until && due.len() < limit => due.extend(wake.run),
+                wake => next = Some(wake),
             }
-            if next.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            Ok(if next.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
         })?;
-        let next = stored::understand(store, "an entry of the wake index", next.transpose())?;
         Ok(Scanned { partition, due, next })
     }
 }
@@ -85,18 +83,5 @@ impl Commit {
         let result = trim.map_or(Ok(()), |position| log.trim(position));
         let result = result.and_then(|()| guarded(|| log.append(&batch)));
         Committed { log, batch, result }
-    }
-}
-
-/// Writes frozen changes, which the log already holds durably.
-pub struct Checkpoint {
-    pub(crate) changes: Arc<Changes>,
-    pub(crate) fingerprint: u64,
-    pub(crate) log_position: LogPosition,
-}
-
-impl Checkpoint {
-    pub(super) fn run(self, store: &dyn Store) -> Result<()> {
-        store.write(&self.changes.writes(self.fingerprint, self.log_position))
     }
 }

@@ -2,11 +2,11 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use perdure_core::checkpoint::layout;
-use perdure_core::{Delivery, Key, Millis, Payload, codec, event};
+use perdure_core::{Delivery, Key, Millis, event};
 use smallvec::SmallVec;
 
-use crate::{Activation, Coroutine, Produced, Services, panic_message, stored};
+use crate::history::History;
+use crate::{Activation, Coroutine, Produced, Services, panic_message};
 
 pub struct Turn {
     pub(crate) key: Key,
@@ -22,12 +22,6 @@ pub struct Turn {
 pub(crate) enum Code {
     Cached(Box<dyn Coroutine>),
     Fresh(Activation, Option<Box<History>>),
-}
-
-/// A journal: chunks in the store, then chunks in memory.
-pub(crate) struct History {
-    pub stored_chunks: u64,
-    pub rest: Vec<Payload>,
 }
 
 pub struct TurnEnd {
@@ -51,11 +45,12 @@ impl Turn {
             let coroutine = match code {
                 Code::Cached(cached) => coroutine.insert(cached),
                 Code::Fresh(activation, history) => {
-                    let incarnation = activation.incarnation;
                     let fresh = services.host.begin(activation, &services.mailbox);
                     let fresh = coroutine.insert(fresh.map_err(Stop::Park)?);
                     if let Some(history) = history {
-                        history.replay(&key, incarnation, &mut **fresh, services)?;
+                        history.read(&*services.store, |entry| {
+                            fresh.replay(entry).map_err(Stop::Park)
+                        })?;
                     }
                     fresh
                 }
@@ -77,28 +72,9 @@ impl Turn {
     }
 }
 
-impl History {
-    /// Reads one chunk at a time, so a journal of any length replays in constant memory.
-    fn replay(
-        &self,
-        key: &Key,
-        incarnation: u64,
-        coroutine: &mut dyn Coroutine,
-        services: &Services,
-    ) -> Result<(), Stop> {
-        let store = &*services.store;
-        let what = format_args!("the journal of run {key}");
-        let mut replay_chunk = |chunk: &[u8]| {
-            codec::sequence(chunk).try_for_each(|entry| {
-                let entry = stored::understand(store, what, entry).map_err(Stop::Storage)?;
-                coroutine.replay(entry).map_err(Stop::Park)
-            })
-        };
-        for number in 0..self.stored_chunks {
-            let chunk = stored::required(store, what, &layout::chunk(key, incarnation, number));
-            replay_chunk(&chunk.map_err(Stop::Storage)?)?;
-        }
-        self.rest.iter().try_for_each(|chunk| replay_chunk(chunk))
+impl From<perdure_storage::Error> for Stop {
+    fn from(error: perdure_storage::Error) -> Self {
+        Self::Storage(error)
     }
 }
 

@@ -1,10 +1,9 @@
 //! Lets the store close while a thread that is stuck in a function still has a handle to it.
 
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
-use perdure_storage::{Error, Result, Store, Write};
+use perdure_storage::{Error, Result, Store, Visit, Write};
 
 pub(super) struct ClosableStore(RwLock<Option<Arc<dyn Store>>>);
 
@@ -27,17 +26,16 @@ impl Store for ClosableStore {
         self.with(|store| store.get(key))
     }
 
-    fn scan(
-        &self,
-        prefix: &[u8],
-        from: &[u8],
-        visit: &mut dyn FnMut(&[u8]) -> ControlFlow<()>,
-    ) -> Result<()> {
+    fn scan(&self, prefix: &[u8], from: &[u8], visit: Visit<'_>) -> Result<()> {
         self.with(|store| store.scan(prefix, from, visit))
     }
 
-    fn write(&self, writes: &[Write<'_>]) -> Result<()> {
-        self.with(|store| store.write(writes))
+    fn write(&self, writes: &[Write<'_>], freed_bytes: u64) -> Result<()> {
+        self.with(|store| store.write(writes, freed_bytes))
+    }
+
+    fn check_room(&self) -> Result<()> {
+        self.with(|store| store.check_room())
     }
 
     fn damaged(&self, detail: String) -> Error {

@@ -49,12 +49,12 @@ pub(super) fn spawn(shared: &Arc<Shared>) -> io::Result<()> {
 fn finish(shared: &Shared, refusal: Refusal) {
     shared.mailbox.close(refusal);
     let state = shared.state.lock().take();
-    if let Some(State { driver, store, loader, committer, checkpointer, .. }) = state {
+    if let Some(State { driver, loader, committer, checkpointer, .. }) = state {
         loader.join();
         committer.join();
         checkpointer.join();
         let answer = driver.finish();
-        store.close();
+        shared.store.close();
         answer();
     }
     shared.announce_end();

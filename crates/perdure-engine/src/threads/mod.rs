@@ -17,7 +17,7 @@ use std::thread::{self, JoinHandle, Thread};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
-use perdure_storage::{Error, Storage};
+use perdure_storage::{Error, Storage, Store};
 
 use self::clock::Clock;
 use self::steps::StepRunner;
@@ -30,6 +30,7 @@ struct Shared {
     /// Absent once the engine has stopped.
     state: Mutex<Option<State>>,
     mailbox: Mailbox,
+    store: Arc<closable::ClosableStore>,
     clock: Clock,
     commit_delay: Duration,
     /// Odd while the leader is inside a job. It changes when a job begins, ends or is left behind.
@@ -45,7 +46,6 @@ struct Shared {
 struct State {
     driver: Driver,
     services: Services,
-    store: Arc<closable::ClosableStore>,
     steps: StepRunner,
     loader: Worker,
     committer: Worker,
@@ -70,7 +70,6 @@ impl Running {
             Services { store: store.clone(), host: host.clone(), mailbox: mailbox.clone() };
         let state = State {
             driver,
-            store,
             steps: StepRunner::new(host, mailbox.clone(), runtime),
             loader: Worker::spawn("perdure-load", services.clone(), Duration::ZERO),
             committer: Worker::spawn("perdure-log", services.clone(), commit_delay),
@@ -80,6 +79,7 @@ impl Running {
         let shared = Arc::new(Shared {
             state: Mutex::new(Some(state)),
             mailbox,
+            store,
             clock,
             commit_delay,
             job_count: AtomicU64::new(0),
@@ -96,6 +96,11 @@ impl Running {
 
     pub fn mailbox(&self) -> &Mailbox {
         &self.0.mailbox
+    }
+
+    /// For reading. The engine's shutdown waits for a scan that is under way.
+    pub fn store(&self) -> Arc<dyn Store> {
+        self.0.store.clone()
     }
 
     /// How many batches have been synced, and how much of the log they took.

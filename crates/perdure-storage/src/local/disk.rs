@@ -13,13 +13,15 @@ pub trait Disk: Send + Sync {
     fn read(&self, path: &Path) -> io::Result<Vec<u8>>;
     /// Opens a file for writing, and creates it if it is missing.
     fn open(&self, path: &Path) -> io::Result<Box<dyn DiskFile>>;
+    /// The same, for writes of any length that need not reach the disk.
+    fn open_cached(&self, path: &Path) -> io::Result<Box<dyn DiskFile>>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     fn remove(&self, path: &Path) -> io::Result<()>;
     fn sync_directory(&self, directory: &Path) -> io::Result<()>;
 }
 
 pub trait DiskFile: Send {
-    /// The offset, the length and the address of `blocks` are multiples of [`BLOCK`].
+    /// Unless the file is cached, the offset, length and address are multiples of [`BLOCK`].
     fn write_at(&mut self, blocks: &[u8], offset: u64) -> io::Result<()>;
     fn set_len(&mut self, length: u64) -> io::Result<()>;
     /// Makes the contents and the length durable.
@@ -41,18 +43,20 @@ impl Disk for OsDisk {
     }
 
     fn open(&self, path: &Path) -> io::Result<Box<dyn DiskFile>> {
-        let mut options = OpenOptions::new();
-        options.write(true).create(true);
         // Going past the page cache makes a small commit a fifth quicker. Not every file system can.
         #[cfg(target_os = "linux")]
         {
             use std::os::unix::fs::OpenOptionsExt;
-            match options.clone().custom_flags(libc::O_DIRECT).open(path) {
+            match for_writing().custom_flags(libc::O_DIRECT).open(path) {
                 Err(error) if error.kind() == io::ErrorKind::InvalidInput => {}
                 direct => return Ok(Box::new(direct?)),
             }
         }
-        Ok(Box::new(options.open(path)?))
+        self.open_cached(path)
+    }
+
+    fn open_cached(&self, path: &Path) -> io::Result<Box<dyn DiskFile>> {
+        Ok(Box::new(for_writing().open(path)?))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -68,6 +72,12 @@ impl Disk for OsDisk {
     }
 }
 
+fn for_writing() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.write(true).create(true).truncate(false);
+    options
+}
+
 impl DiskFile for File {
     fn write_at(&mut self, blocks: &[u8], offset: u64) -> io::Result<()> {
         self.write_all_at(blocks, offset)
@@ -79,5 +89,52 @@ impl DiskFile for File {
 
     fn sync(&mut self) -> io::Result<()> {
         self.sync_data()
+    }
+}
+
+/// Reads the real file system, and drops what recovery would write.
+pub(super) struct ReadOnlyDisk;
+
+impl Disk for ReadOnlyDisk {
+    fn list(&self, directory: &Path) -> io::Result<Vec<String>> {
+        OsDisk.list(directory)
+    }
+
+    fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
+        OsDisk.read(path)
+    }
+
+    fn open(&self, _: &Path) -> io::Result<Box<dyn DiskFile>> {
+        Ok(Box::new(Self))
+    }
+
+    fn open_cached(&self, path: &Path) -> io::Result<Box<dyn DiskFile>> {
+        self.open(path)
+    }
+
+    fn rename(&self, _: &Path, _: &Path) -> io::Result<()> {
+        Err(io::ErrorKind::ReadOnlyFilesystem.into())
+    }
+
+    fn remove(&self, _: &Path) -> io::Result<()> {
+        Err(io::ErrorKind::ReadOnlyFilesystem.into())
+    }
+
+    fn sync_directory(&self, _: &Path) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl DiskFile for ReadOnlyDisk {
+    fn write_at(&mut self, _: &[u8], _: u64) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn set_len(&mut self, _: u64) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }

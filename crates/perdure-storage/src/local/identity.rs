@@ -2,27 +2,22 @@
 
 use std::path::Path;
 
-use crate::{Error, Result};
+use crate::{Error, Identity, Result};
 
 pub const FORMAT_VERSION: u32 = 1;
 
-#[derive(Debug, PartialEq)]
-pub(super) struct Identity {
-    pub fingerprint: u64,
-    pub partitions: u16,
-}
-
 impl Identity {
-    pub fn render(&self) -> String {
-        let Self { fingerprint, partitions } = self;
+    pub(super) fn render(&self) -> String {
+        let Self { fingerprint, partitions, world } = self;
+        let world = world.as_ref().map_or(String::new(), |world| format!("world {world}\n"));
         let text = format!(
             "perdure store\nformat {FORMAT_VERSION}\nfingerprint {fingerprint:016x}\n\
-             partitions {partitions}\n"
+             partitions {partitions}\n{world}"
         );
         format!("{text}checksum {:08x}\n", crc32fast::hash(text.as_bytes()))
     }
 
-    pub fn parse(path: &Path, bytes: &[u8]) -> Result<Self> {
+    pub(super) fn parse(path: &Path, bytes: &[u8]) -> Result<Self> {
         let text = String::from_utf8_lossy(bytes);
         let field = |name: &str| text.lines().find_map(|line| line.strip_prefix(name));
         // A later format may change everything else in the file.
@@ -33,7 +28,8 @@ impl Identity {
         }
         let read = || {
             let fingerprint = u64::from_str_radix(field("fingerprint ")?, 16).ok()?;
-            Some(Self { fingerprint, partitions: field("partitions ")?.parse().ok()? })
+            let partitions = field("partitions ")?.parse().ok().filter(|count| *count > 0)?;
+            Some(Self { fingerprint, partitions, world: field("world ").map(String::from) })
         };
         read()
             .filter(|identity| identity.render() == text)

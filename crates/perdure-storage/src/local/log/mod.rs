@@ -1,6 +1,7 @@
 //! The log as a chain of numbered segment files.
 
 mod frame;
+mod mark;
 mod reader;
 mod writer;
 
@@ -9,6 +10,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use self::frame::{Address, Kind};
+use self::mark::Mark;
 use self::writer::Writer;
 use super::{BLOCK, Disk};
 use crate::{Appended, Error, Log, LogPosition, Result, Verdict};
@@ -20,6 +22,7 @@ const SPARE_SEGMENTS: usize = 4;
 pub struct SegmentLog {
     disk: Arc<dyn Disk>,
     directory: PathBuf,
+    mark: Mark,
     fingerprint: u64,
     segment_bytes: u64,
     /// The number of every file in the directory.
@@ -38,12 +41,22 @@ impl SegmentLog {
     pub fn new(
         disk: Arc<dyn Disk>,
         directory: PathBuf,
+        mark: PathBuf,
         fingerprint: u64,
         segment_bytes: u64,
     ) -> Self {
         let segments = BTreeSet::new();
-        let first_needed = FIRST_SEGMENT;
-        Self { disk, directory, fingerprint, segment_bytes, segments, first_needed, writer: None }
+        let (mark, first_needed) = (Mark::new(mark, fingerprint), FIRST_SEGMENT);
+        Self {
+            disk,
+            directory,
+            mark,
+            fingerprint,
+            segment_bytes,
+            segments,
+            first_needed,
+            writer: None,
+        }
     }
 
     /// Makes an empty log in an empty directory.
@@ -99,6 +112,7 @@ impl Log for SegmentLog {
         }
         let position = position(self.writer().end());
         self.writer().write(Kind::Batch, batch)?;
+        self.mark.write(&*self.disk, position);
         Ok(Appended { position, bytes: frame::size(batch.len()) as u64 })
     }
 

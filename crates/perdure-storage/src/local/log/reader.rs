@@ -2,7 +2,7 @@
 
 use super::frame::{self, Address, Kind};
 use super::writer::Writer;
-use super::{FIRST_SEGMENT, SegmentLog};
+use super::{FIRST_SEGMENT, SegmentLog, position};
 use crate::local::BLOCK;
 use crate::{Error, LogPosition, Rejected, Result, Verdict};
 
@@ -22,7 +22,9 @@ impl SegmentLog {
         self.first_needed = at.segment;
         let mut file = self.read_segment(at.segment)?;
         if from.is_some() && frame::read(&file, at).is_none() {
-            return Err(self.damage(at, "the batch at which the checkpoint ends is not there"));
+            let detail =
+                "the batch at which the checkpoint ends is damaged, or the file is an older copy";
+            return Err(self.damage(at, detail));
         }
         let mut last = None;
         let mut bytes = 0;
@@ -41,6 +43,14 @@ impl SegmentLog {
             at.offset += frame::size(body.len()) as u64;
         }
         self.check_nothing_follows(&file, at)?;
+        if self.mark.read(&*self.disk).is_some_and(|durable| durable >= position(at)) {
+            let detail = format!(
+                "the log ends, and {:?} says that it went on. A batch is damaged, or the file is \
+                 an older copy",
+                self.mark.path
+            );
+            return Err(self.damage(at, &detail));
+        }
 
         // Only the last frame can be unsynced. It is written again, and not merely synced, because
         // after a failed sync the kernel believes that its pages are clean.
@@ -60,7 +70,7 @@ impl SegmentLog {
         let path = self.path(segment);
         if !self.segments.contains(&segment) {
             let detail = "it is missing, and the checkpoints do not cover it. \
-                          It was deleted, or the checkpoints are an older copy";
+                          It was deleted, or checkpoints/current is an older copy";
             return Err(Error::damaged(&path, detail));
         }
         let file = self.disk.read(&path).map_err(Error::io("read", &path))?;

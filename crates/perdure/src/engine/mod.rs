@@ -1,19 +1,27 @@
 //! The handle through which a program starts and observes runs.
 
+mod builder;
+mod run;
+mod upkeep;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use perdure_core::{Key, Payload};
 use perdure_engine::threads::Running;
 use perdure_engine::{Answer, Ask, Input, Refusal, Reply, Request};
+use perdure_storage::Identity;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
+pub use self::builder::EngineBuilder;
+pub use self::run::Run;
+use self::run::result_of;
 use crate::definition::{Code, Item};
 use crate::registry::Registry;
-use crate::run::result_of;
-use crate::{EngineBuilder, Error, ErrorKind, Function, Result, Run, Status};
+use crate::{Error, ErrorKind, Function, Result, Status};
 
 /// Every run of an embedded engine is in the default namespace.
 const NAMESPACE: &str = "";
@@ -29,6 +37,8 @@ pub struct Engine(Arc<Inner>);
 struct Inner {
     running: Running,
     registry: Arc<Registry>,
+    identity: Identity,
+    runtime: Handle,
 }
 
 /// Counts since the engine opened.
@@ -45,10 +55,6 @@ impl Engine {
     /// Begins to set up an engine.
     pub fn builder() -> EngineBuilder {
         EngineBuilder::default()
-    }
-
-    pub(crate) fn new(running: Running, registry: Arc<Registry>) -> Self {
-        Self(Arc::new(Inner { running, registry }))
     }
 
     /// Starts a run of `function`, and returns once that is durable.
@@ -148,7 +154,7 @@ impl Engine {
         Ok(Run::new(self.clone(), key))
     }
 
-    pub(crate) async fn ask(&self, key: &Key, ask: Ask) -> Result<Answer> {
+    async fn ask(&self, key: &Key, ask: Ask) -> Result<Answer> {
         let answer = self.send(|reply| Input::Request(Request { run: key.clone(), ask, reply }));
         answer.await.map_err(|refusal| Error::from_refusal(key, refusal))
     }
@@ -184,7 +190,7 @@ fn start(item: &Item, input: Payload, wait: bool) -> Ask {
     Ask::Start { function: item.name.into(), input, wait }
 }
 
-pub(crate) fn status_of(answer: Answer) -> Status {
+fn status_of(answer: Answer) -> Status {
     let Answer::Status(status) = answer else { unreachable!("a status was asked for") };
     *status
 }

@@ -5,18 +5,22 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use perdure_engine::Settings;
 use perdure_engine::threads::Running;
-use perdure_storage::local;
+use perdure_engine::{Host, Settings};
+use perdure_storage::{Storage, local};
 use tokio::runtime::Handle;
 
+use super::{Engine, Inner};
 use crate::definition::Item;
 use crate::registry::{LocalHost, Registry};
 use crate::step::States;
-use crate::{Callable, Engine, Error, ErrorKind, Pipelining, Result};
+use crate::{Callable, Error, ErrorKind, Pipelining, Result};
 
 const MIN_MEMORY: u64 = 1 << 20;
 const MAX_PARTITIONS: u16 = 1024;
+const MAX_WORLD_BYTES: usize = 200;
+/// Turns the replay checker on for every engine of a process, as the tests do.
+const CHECK_REPLAY: &str = "PERDURE_CHECK_REPLAY";
 
 /// Made by [`Engine::builder`]. Only [`partitions`](Self::partitions) is fixed for a directory.
 #[derive(Default)]
@@ -26,6 +30,8 @@ pub struct EngineBuilder {
     states: States,
     settings: Settings,
     partitions: Option<u16>,
+    world: Option<String>,
+    changes_world: bool,
 }
 
 impl EngineBuilder {
@@ -50,6 +56,26 @@ impl EngineBuilder {
     /// Sets the budget, in bytes, for runs in memory and for caches. The default is 256 MiB.
     pub fn memory(mut self, bytes: u64) -> Self {
         self.settings.memory = bytes;
+        self
+    }
+
+    /// Removes each run once it has been finished for this long. Without this, runs are kept until
+    /// they are [purged](Engine::purge). A removed run's id starts a new run.
+    pub fn retention(mut self, retention: Duration) -> Self {
+        self.settings.retention = Some(retention);
+        self
+    }
+
+    /// Names what the steps act on, such as `"production"`. The store records it, and then opens
+    /// under no other name, nor without one. So a copy that is opened elsewhere sends nothing twice.
+    pub fn world(mut self, name: impl Into<String>) -> Self {
+        self.world = Some(name.into());
+        self
+    }
+
+    /// Opens a store that belongs to another [`world`](Self::world), and records this one.
+    pub fn change_world(mut self) -> Self {
+        self.changes_world = true;
         self
     }
 
@@ -93,6 +119,12 @@ impl EngineBuilder {
         }
     }
 
+    /// The registered code without an engine, for the simulation.
+    #[doc(hidden)]
+    pub fn into_host(self) -> Result<Arc<dyn Host>> {
+        Ok(Arc::new(LocalHost(Arc::new(Registry::new(self.items, self.states)?))))
+    }
+
     fn check(&self, directory: &Path) -> Result<()> {
         let Settings { memory, max_steps, .. } = self.settings;
         let problem = if directory.as_os_str().is_empty() {
@@ -106,6 +138,10 @@ impl EngineBuilder {
             "`max_steps` must be at least 1".into()
         } else if let Some(count) = self.partitions.filter(|n| !(1..=MAX_PARTITIONS).contains(n)) {
             format!("`partitions` is {count}, and must be from 1 to {MAX_PARTITIONS}")
+        } else if let Some(world) = self.world.as_ref().filter(|world| {
+            !(1..=MAX_WORLD_BYTES).contains(&world.len()) || world.contains(char::is_control)
+        }) {
+            format!("`world` is {world:?}, and must be one line of 1 to {MAX_WORLD_BYTES} bytes")
         } else {
             return Ok(());
         };
@@ -113,14 +149,20 @@ impl EngineBuilder {
     }
 
     fn recover(self, directory: PathBuf, runtime: Handle) -> Result<Engine> {
-        let Self { items, states, settings, partitions } = self;
+        let Self { items, states, mut settings, partitions, world, changes_world } = self;
+        settings.checks_replay = std::env::var_os(CHECK_REPLAY).is_some();
         let registry = Arc::new(Registry::new(items, states)?);
         let host = Arc::new(LocalHost(registry.clone()));
         let (random, seed) = (getrandom::u64()?, getrandom::u64()?);
-        let options = local::Options { partitions, cache_bytes: settings.cache_memory(), random };
-        let running = local::open(&directory, &options)
-            .and_then(|storage| Running::start(storage, settings, host, runtime, seed))
-            .map_err(|error| Error::from_storage(&error))?;
-        Ok(Engine::new(running, registry))
+        let cache_bytes = settings.cache_memory();
+        let options = local::Options { partitions, world, changes_world, cache_bytes, random };
+        let start = |storage: Storage| {
+            let identity = storage.identity.clone();
+            let running = Running::start(storage, settings, host, runtime.clone(), seed)?;
+            Ok(Engine(Arc::new(Inner { running, registry, identity, runtime })))
+        };
+        local::open(&directory, &options)
+            .and_then(start)
+            .map_err(|error| Error::from_storage(&error))
     }
 }

@@ -6,7 +6,7 @@ use perdure_core::Key;
 use perdure_engine::{Answer, Ask};
 use serde::de::DeserializeOwned;
 
-use crate::engine::status_of;
+use super::status_of;
 use crate::{Engine, Error, Result, Status, json};
 
 /// A handle to a run whose result is a `T`. The run goes on whether or not this is kept.

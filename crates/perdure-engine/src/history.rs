@@ -1,0 +1,45 @@
+//! Reads a journal, wherever its chunks are.
+
+use perdure_core::checkpoint::layout;
+use perdure_core::{Entry, Incarnation, Key, Payload, Run, codec};
+use perdure_storage::{Error, Store};
+
+use crate::stored;
+
+/// A journal as it was at one moment: chunks in the store, then chunks in memory.
+pub(crate) struct History {
+    pub key: Key,
+    pub incarnation: Incarnation,
+    stored_chunks: u64,
+    rest: Vec<Payload>,
+}
+
+impl History {
+    pub fn of(key: &Key, run: &Run) -> Self {
+        let journal = &run.journal;
+        Self {
+            key: key.clone(),
+            incarnation: run.incarnation,
+            stored_chunks: journal.stored_chunks(),
+            rest: journal.unstored().iter().cloned().chain([journal.tail().into()]).collect(),
+        }
+    }
+
+    /// Reads one chunk at a time, so a journal of any length takes constant memory.
+    pub fn read<E: From<Error>>(
+        &self,
+        store: &dyn Store,
+        mut visit: impl FnMut(Entry) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let what = format_args!("the journal of run {}", self.key);
+        let mut read_chunk = |chunk: &[u8]| {
+            codec::sequence(chunk)
+                .try_for_each(|entry| visit(stored::understand(store, what, entry)?))
+        };
+        for number in 0..self.stored_chunks {
+            let key = layout::chunk(&self.key, self.incarnation, number);
+            read_chunk(&stored::required(store, what, &key)?)?;
+        }
+        self.rest.iter().try_for_each(|chunk| read_chunk(chunk))
+    }
+}
