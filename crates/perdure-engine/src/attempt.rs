@@ -34,6 +34,8 @@ pub enum StepResult {
     Park(String),
     /// The attempt was dropped, as its stop signal asked.
     Stopped,
+    /// The engine began to shut down before the attempt did.
+    Withheld,
 }
 
 pub struct AttemptEnd {
@@ -54,6 +56,7 @@ impl StepResult {
 const CANCELLED: u8 = 1;
 const WATCHED: u8 = 2;
 const ABANDONED: u8 = 4;
+const WITHHELD: u8 = 8;
 
 /// Tells an attempt that its result is no longer wanted.
 ///
@@ -78,6 +81,25 @@ impl StopSignal {
         self.runner.wake();
     }
 
+    /// The engine is shutting down: the attempt may finish, but must not begin.
+    pub(crate) fn withhold(&self) {
+        self.flags.fetch_or(WITHHELD, Ordering::SeqCst);
+    }
+
+    /// The attempt's result, if it is not to begin after all.
+    #[inline]
+    pub fn instead_of_beginning(&self) -> Option<StepResult> {
+        match self.flags.load(Ordering::SeqCst) {
+            0 => None,
+            CANCELLED => Some(StepResult::Stopped),
+            _ => Some(StepResult::Withheld),
+        }
+    }
+
+    pub fn is_abandoned(&self) -> bool {
+        self.flags.load(Ordering::SeqCst) & ABANDONED != 0
+    }
+
     pub fn is_cancelled(&self) -> bool {
         self.flags.fetch_or(WATCHED, Ordering::SeqCst) & CANCELLED != 0
     }
@@ -89,9 +111,9 @@ impl StopSignal {
         }
     }
 
-    pub fn should_drop(&self) -> bool {
+    fn should_drop(&self) -> bool {
         let flags = self.flags.load(Ordering::SeqCst);
-        flags == CANCELLED || flags & ABANDONED != 0
+        flags & (CANCELLED | WATCHED) == CANCELLED || flags & ABANDONED != 0
     }
 
     /// Polls a step's future, unless it is to be dropped.

@@ -13,6 +13,7 @@ pub struct Request {
     pub reply: Reply,
 }
 
+#[derive(Clone)]
 pub enum Ask {
     /// Starts the run or attaches to it. With `wait`, goes on to [`Ask::Result`].
     Start {

@@ -73,6 +73,13 @@ impl StepContext {
         self.stop.is_cancelled()
     }
 
+    /// Whether the result is no longer wanted: the call was cancelled, or the engine has shut down
+    /// and will run the step again. A blocking step that takes long should ask, since a program
+    /// cannot exit while one runs.
+    pub fn should_stop(&self) -> bool {
+        self.is_cancelled() || self.stop.is_abandoned()
+    }
+
     /// Waits until the call is cancelled.
     pub async fn cancelled(&self) {
         self.stop.cancelled().await;

@@ -1,7 +1,7 @@
 use minicbor::{Decode, Encode};
 
 use super::Changed;
-use crate::{Effect, Key, ParkCause, Partition, Pending};
+use crate::{Custody, Effect, Key, ParkCause, Partition, Pending};
 
 /// The run stops for an operator. It keeps everything, and still records results that arrive.
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
@@ -42,11 +42,11 @@ impl Resume {
     ) -> Changed<'a, L> {
         partition.edit(&self.run, effects, |edit| {
             let run = &mut *edit.run;
-            if run.parked.take().is_none() {
-                return;
-            }
             if self.accept_changes {
                 run.accepted = run.calls;
+            }
+            if run.parked.take().is_none() {
+                return;
             }
             run.suspicion.counted = edit.head.crashes;
             run.suspicion.clear();
@@ -88,7 +88,7 @@ impl Revived {
                 let reason = format!(
                     "it seems to kill the process, which died {} times in a row at {place}, \
                      {} of them while the other suspects were held back",
-                    run.suspicion.crashes, run.suspicion.crashes_on_trial
+                    run.suspicion.crashes, run.suspicion.crashes_alone
                 );
                 edit.park(ParkCause::KillsProcess, reason);
             } else if !edit.run.suspicion.is_suspect() {
@@ -104,7 +104,7 @@ pub struct Trial {
     #[n(0)]
     pub run: Key,
     #[n(1)]
-    pub begins: bool,
+    pub custody: Custody,
 }
 
 impl Trial {
@@ -114,8 +114,10 @@ impl Trial {
         effects: &mut Vec<Effect>,
     ) -> Changed<'a, L> {
         partition.edit(&self.run, effects, |edit| {
-            edit.run.suspicion.on_trial = self.begins && edit.run.suspicion.is_suspect();
-            if self.begins {
+            if edit.run.suspicion.is_suspect() {
+                edit.run.suspicion.custody = self.custody;
+            }
+            if self.custody != Custody::Free {
                 edit.run.outstanding(edit.key, edit.effects);
             }
         })

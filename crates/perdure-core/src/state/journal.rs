@@ -25,7 +25,10 @@ pub enum Entry {
 pub struct Journal {
     #[n(0)]
     chunks: u64,
-    #[cbor(n(1), with = "minicbor::bytes")]
+    /// The size of the finished chunks.
+    #[n(1)]
+    chunk_bytes: u64,
+    #[cbor(n(2), with = "minicbor::bytes")]
     tail: Vec<u8>,
     /// The last of the finished chunks: those that the store may not have yet.
     #[cbor(skip)]
@@ -47,6 +50,7 @@ impl Journal {
             self.unstored_bytes += chunk.len();
             self.unstored.push(chunk[..].into());
             self.chunks += 1;
+            self.chunk_bytes += chunk.len() as u64;
         }
     }
 
@@ -76,9 +80,9 @@ impl Journal {
         self.unstored_bytes -= self.unstored.drain(..stored).map(|c| c.len()).sum::<usize>();
     }
 
-    /// Roughly how much a replay would read.
+    /// How much a replay would read.
     pub fn length(&self) -> u64 {
-        self.chunks * CHUNK_BYTES as u64 + self.tail.len() as u64
+        self.chunk_bytes + self.tail.len() as u64
     }
 
     pub(crate) fn memory(&self) -> usize {

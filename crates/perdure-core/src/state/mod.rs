@@ -11,3 +11,4 @@ pub use journal::{Entry, Journal};
 pub use partition::{Head, Partition, Resident};
 pub use pending::{Failing, Pending, PendingStep};
 pub use run::{ParkCause, Parked, Run};
+pub use suspicion::Custody;

@@ -4,7 +4,7 @@ use minicbor::{Decode, Encode};
 
 /// Crashes without progress, after which a run is tried apart from the other suspects.
 const CRASHES_TO_SUSPECT: u32 = 2;
-/// Crashes during its own trials, after which a run is parked.
+/// Crashes while it was on trial alone, after which a run is parked.
 const CRASHES_TO_CONVICT: u32 = 3;
 
 #[derive(Clone, Debug, Default, Encode, Decode)]
@@ -15,11 +15,29 @@ pub struct Suspicion {
     /// Crashes that the run's work has lived through since it last made progress.
     #[n(1)]
     pub crashes: u32,
-    /// Those of them that happened during its trial.
+    /// Those of them that happened while it was on trial alone.
     #[n(2)]
-    pub crashes_on_trial: u32,
+    pub crashes_alone: u32,
+    /// Those of them that happened after its trial had ended.
     #[n(3)]
-    pub on_trial: bool,
+    pub late_crashes: u32,
+    #[n(4)]
+    pub custody: Custody,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
+#[cbor(index_only)]
+pub enum Custody {
+    #[default]
+    #[n(0)]
+    Free,
+    /// It does nothing until its trial, so a crash says nothing about it.
+    #[n(1)]
+    Held,
+    #[n(2)]
+    TriedInGroup,
+    #[n(3)]
+    TriedAlone,
 }
 
 impl Suspicion {
@@ -27,22 +45,27 @@ impl Suspicion {
         self.crashes >= CRASHES_TO_SUSPECT
     }
 
+    pub fn is_on_trial(&self) -> bool {
+        matches!(self.custody, Custody::TriedInGroup | Custody::TriedAlone)
+    }
+
     pub(crate) fn is_convicted(&self) -> bool {
-        self.crashes_on_trial >= CRASHES_TO_CONVICT
+        self.crashes_alone >= CRASHES_TO_CONVICT
     }
 
     /// Whether a [`Revived`](crate::event::Revived) event must precede the run's work.
     pub fn is_stale(&self, partition_crashes: u64) -> bool {
-        self.counted < partition_crashes || self.on_trial
+        self.counted < partition_crashes || (self.is_suspect() && self.custody != Custody::Held)
     }
 
     pub(crate) fn count(&mut self, partition_crashes: u64) {
-        if self.counted < partition_crashes {
+        if self.counted < partition_crashes && self.custody != Custody::Held {
+            self.late_crashes += u32::from(self.is_suspect() && self.custody == Custody::Free);
+            self.crashes_alone += u32::from(self.custody == Custody::TriedAlone);
             self.crashes += 1;
-            self.crashes_on_trial += u32::from(self.on_trial);
         }
         self.counted = partition_crashes;
-        self.on_trial = false;
+        self.custody = if self.is_suspect() { Custody::Held } else { Custody::Free };
     }
 
     pub(crate) fn clear(&mut self) {

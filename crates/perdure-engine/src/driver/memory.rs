@@ -9,10 +9,9 @@ use crate::{Coroutine, Job, Rare};
 
 /// After a round of every partition that freed too little, the next waits this long.
 const PAUSE: Duration = Duration::from_millis(20);
-/// A run with more calls than this stays for a while after each use, as its replay is costly.
-const CHEAP_CALLS: u64 = 256;
-/// That while is about ten times as long as the replay.
-const KEPT_PER_CALL: Duration = Duration::from_micros(10);
+/// A run with a long journal stays, after each use, for about ten times as long as its replay takes.
+const KEPT_PER_CHUNK: Duration = Duration::from_micros(500);
+const KEPT_PER_MEGABYTE: Duration = Duration::from_millis(20);
 /// A run with more calls than this cannot be evicted while it is busy. It counts for no more than
 /// a quarter of the budget, or every other run would be checkpointed and evicted in vain.
 const GIANT_CALLS: u64 = 10_000;
@@ -105,9 +104,11 @@ impl Driver {
         let (mut candidates, mut unstored) = (Vec::new(), false);
         for resident in partition.runs.values() {
             let Resident { key, run, local, .. } = &**resident;
+            let [chunks, megabytes] =
+                [run.journal.chunks(), run.journal.length() >> 20].map(|count| count as u32);
             let keep_until =
-                local.last_used + KEPT_PER_CALL * run.calls.try_into().unwrap_or(u32::MAX);
-            if run.calls > CHEAP_CALLS && keep_until > self.now.steady {
+                local.last_used + KEPT_PER_CHUNK * chunks + KEPT_PER_MEGABYTE * megabytes;
+            if keep_until > self.now.steady {
                 continue;
             }
             let is_idle = !run.has_work() && local.running_steps == 0 && local.turn_since.is_none();

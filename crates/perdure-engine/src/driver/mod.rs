@@ -76,6 +76,8 @@ pub(crate) struct Local {
     coroutine: Option<Box<dyn Coroutine>>,
     /// When the turn that is under way began.
     turn_since: Option<Duration>,
+    /// The run was resumed during that turn, so the turn's complaint may no longer hold.
+    is_turn_outdated: bool,
     /// How many of the run's deliveries are durable, once its start is. Kept only under `Off`.
     durable_deliveries: Option<u64>,
     running_steps: usize,

@@ -129,7 +129,8 @@ impl Driver {
                 Some(Ok(Answer::Status(Box::new(Status::of(&key, run, busy_for)))))
             }
             Ask::Resume { accept_changes } => {
-                if run.parked.is_some() {
+                // Opening has just resumed a parked run, and it must still hear of the acceptance.
+                if run.parked.is_some() || (accept_changes && run.outcome().is_none()) {
                     self.resume(&key, accept_changes);
                     batch = self.commits.open_number();
                 }
@@ -144,7 +145,8 @@ impl Driver {
 
     pub(super) fn resume(&mut self, key: &Key, accept_changes: bool) {
         if let Some(resident) = self.partitions.get(key) {
-            resident.local.awaits_trial = false;
+            resident.local.awaits_trial &= resident.run.parked.is_none();
+            resident.local.is_turn_outdated = resident.local.turn_since.is_some();
         }
         let resume = event::Resume { run: key.clone(), accept_changes };
         self.submit(self.partition_of(key), Event::Resume(resume));

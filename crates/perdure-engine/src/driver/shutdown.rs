@@ -44,6 +44,7 @@ impl Driver {
 
     pub(super) fn on_shutdown(&mut self, grace: Duration, reply: Reply) {
         self.shutdown_replies.push(reply);
+        self.steps.withhold_all();
         let until = self.now.steady.saturating_add(grace);
         match &mut self.phase {
             Phase::Open => self.phase = Phase::Draining(until),

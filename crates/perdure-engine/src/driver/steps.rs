@@ -37,6 +37,10 @@ impl Steps {
         self.queue.len()
     }
 
+    pub fn withhold_all(&self) {
+        self.running.values().for_each(|stop| stop.withhold());
+    }
+
     pub fn abandon_all(&mut self) {
         self.running.drain().for_each(|(_, stop)| stop.abandon());
     }
@@ -139,6 +143,7 @@ impl Driver {
         match result {
             StepResult::Settled(outcome) => self.settle_step(key, call, outcome),
             StepResult::Stopped => self.settle_step(key, call, Err(Failure::cancelled())),
+            StepResult::Withheld => {}
             StepResult::Failed(failure) => self.on_failure(key, call, failure),
             StepResult::Park(reason) => {
                 self.park(key, ParkCause::Code, format!("call {call}: {reason}"))

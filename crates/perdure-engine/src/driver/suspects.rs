@@ -1,24 +1,25 @@
 //! Finds the run that keeps killing the process, and lets the others finish.
 //!
 //! A run whose work lives through crashes without progress becomes a suspect. Suspects are taken
-//! up one at a time, each after a durable note, so that the next crash has a name on it.
+//! up a group at a time, each after a durable note, so that the next crash narrows them down.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use perdure_core::{Event, Key, Pipelining, event};
+use perdure_core::{Custody, Event, Key, Pipelining, event};
 
 use super::Driver;
 use super::commits::Held;
 use crate::Rare;
 
-/// A trial lasts this long after two crashes, and four times as long after each further one. So
-/// slow innocents hold up the others briefly, and a slow killer is caught in the end.
+/// Equally suspected runs are split into this many groups. So however many they are, they hold
+/// each other up for only this many trials, and each crash leaves this many times fewer.
+const GROUPS: usize = 8;
+/// A trial lasts this long, and four times as long for each crash that came after one had ended.
+/// So slow innocents hold up the others briefly, and a slow killer is caught in the end.
 const FIRST_TRIAL: Duration = Duration::from_millis(100);
-/// More suspects than this share the time of this many trials.
-const FULL_TRIALS: usize = 100;
-const LONGEST_TRIAL: Duration = Duration::from_secs(600);
+const LONGEST_TRIAL: Duration = Duration::from_secs(300);
 /// How long nothing runs ahead of the log after repeated crashes. A turn that runs ahead can kill
 /// the process before its cause is durable, which would leave no evidence.
 const WARY_FOR: Duration = Duration::from_secs(10);
@@ -27,8 +28,10 @@ const WARY_FOR: Duration = Duration::from_secs(10);
 pub(super) struct Suspects {
     /// The most suspected first.
     waiting: BTreeSet<(Reverse<u32>, Key)>,
-    /// The run on trial, and when its trial ends.
-    trial: Option<(Key, Duration)>,
+    /// The runs on trial, and when their trial ends.
+    trial: Option<(Vec<Key>, Duration)>,
+    /// The size of the groups, and the count of crashes that it was chosen for.
+    groups: (usize, u32),
     wary_until: Option<Duration>,
 }
 
@@ -69,9 +72,7 @@ impl Driver {
             self.reach(Rare::ParkedAsKiller);
         } else if resident.run.suspicion.is_suspect() {
             resident.local.awaits_trial = true;
-            self.suspects
-                .waiting
-                .insert((Reverse(resident.run.suspicion.crashes_on_trial), key.clone()));
+            self.suspects.waiting.insert((Reverse(resident.run.suspicion.crashes), key.clone()));
         }
     }
 
@@ -84,30 +85,45 @@ impl Driver {
 
     pub(super) fn try_suspects(&mut self) {
         self.suspects.wary_until.take_if(|until| *until <= self.now.steady);
-        if let Some((key, until)) = self.suspects.trial.clone() {
-            let run = self.partitions.get(&key).map(|resident| &resident.run);
-            let run = run.filter(|run| run.suspicion.on_trial);
-            if run.is_some_and(|run| run.has_work()) && self.now.steady < until {
-                return;
-            } else if run.is_some() {
-                self.submit(
-                    self.partition_of(&key),
-                    Event::Trial(event::Trial { run: key, begins: false }),
-                );
-            }
-            self.suspects.trial = None;
-        }
-        while let Some((_, key)) = self.suspects.waiting.pop_first() {
-            let Some(resident) = self.partitions.get(&key) else { continue };
-            if std::mem::take(&mut resident.local.awaits_trial) {
-                let factor = 4u32.saturating_pow(resident.run.suspicion.crashes.saturating_sub(2));
-                let length = FIRST_TRIAL.saturating_mul(factor).min(LONGEST_TRIAL);
-                let length = length / (1 + self.suspects.waiting.len() / FULL_TRIALS) as u32;
-                self.suspects.trial = Some((key.clone(), self.now.steady + length));
-                let index = self.partition_of(&key);
-                let trial = Event::Trial(event::Trial { run: key, begins: true });
-                return self.submit_to(index, trial, Pipelining::Off);
+        if let Some((mut group, until)) = self.suspects.trial.take() {
+            while let Some(key) = group.last() {
+                let run = self.partitions.get(key).map(|resident| &resident.run);
+                let run = run.filter(|run| run.suspicion.is_on_trial());
+                if run.is_some_and(|run| run.has_work()) && self.now.steady < until {
+                    return self.suspects.trial = Some((group, until));
+                } else if run.is_some() {
+                    let trial = event::Trial { run: key.clone(), custody: Custody::Free };
+                    self.submit(self.partition_of(key), Event::Trial(trial));
+                }
+                group.pop();
             }
         }
+        self.begin_trial();
+    }
+
+    fn begin_trial(&mut self) {
+        let Suspects { waiting, groups, .. } = &mut self.suspects;
+        let Some(&(Reverse(crashes), _)) = waiting.first() else { return };
+        // More may have been loaded since the last trial began, so the size can only grow.
+        let alike = waiting.iter().take_while(|(other, _)| other.0 == crashes).count();
+        let size = alike.div_ceil(GROUPS).max(if groups.1 == crashes { groups.0 } else { 0 });
+        *groups = (size, crashes);
+        let (mut group, mut late_crashes) = (Vec::new(), 0);
+        for (_, key) in std::iter::from_fn(|| waiting.pop_first()).take(size.min(alike)) {
+            if let Some(resident) = self.partitions.get(&key)
+                && std::mem::take(&mut resident.local.awaits_trial)
+            {
+                late_crashes = late_crashes.max(resident.run.suspicion.late_crashes);
+                group.push(key);
+            }
+        }
+        let custody = if group.len() == 1 { Custody::TriedAlone } else { Custody::TriedInGroup };
+        for key in &group {
+            let trial = Event::Trial(event::Trial { run: key.clone(), custody });
+            self.submit_to(self.partition_of(key), trial, Pipelining::Off);
+        }
+        let length =
+            FIRST_TRIAL.saturating_mul(4u32.saturating_pow(late_crashes)).min(LONGEST_TRIAL);
+        self.suspects.trial = (!group.is_empty()).then(|| (group, self.now.steady + length));
     }
 }

@@ -90,6 +90,7 @@ impl Driver {
         let is_working = self.is_working();
         let resident = self.partitions.get(&key).expect("a run in its turn stays in memory");
         resident.local.turn_since = None;
+        let is_outdated = std::mem::take(&mut resident.local.is_turn_outdated);
         match result {
             Ok((_, coroutine)) if !is_working || resident.run.parked.is_some() => {
                 self.memory.discard(coroutine);
@@ -108,6 +109,7 @@ impl Driver {
                     self.park(key, ParkCause::Code, reason);
                 }
             }
+            Err(Stop::Park(_)) if is_outdated => self.turns.offer(key),
             Err(Stop::Park(reason)) => self.park(key, ParkCause::Code, reason),
             Err(Stop::Storage(error)) => self.fail(error),
         }

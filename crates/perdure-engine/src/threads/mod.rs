@@ -5,6 +5,7 @@
 //! The log, the checkpoints and large loads have a thread each, and steps run on the application's runtime.
 #![allow(clippy::disallowed_methods)]
 
+mod blocking;
 mod clock;
 mod closable;
 mod leader;

@@ -1,23 +1,23 @@
 //! Runs attempts on the application's tokio runtime.
 //!
-//! Most of a short step's cost would be its task. So a few runner tasks give each attempt its first
-//! poll, and only one that has to wait becomes a task of its own.
+//! Most of a short step's cost would be its task. So a runner task gives each attempt its first
+//! poll, and only one that has to wait becomes a task of its own. While attempts are queued, another
+//! runner is always on its way, so a step that holds its runner holds up no other.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use perdure_core::PromiseRef;
 use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
 
+use super::blocking::Slots;
 use crate::{Attempt, AttemptEnd, Host, Input, Mailbox, StepResult, Work};
 
-/// Blocking steps may wait on I/O as well as compute, so there are more than cores.
-const BLOCKING_STEPS_PER_CORE: usize = 8;
-const MIN_BLOCKING_STEPS: usize = 64;
+/// After this many, a runner ends, so that the application's own tasks get their share.
+const ATTEMPTS_PER_RUNNER: usize = 128;
 
 pub(super) struct StepRunner(Arc<Shared>);
 
@@ -26,64 +26,60 @@ struct Shared {
     mailbox: Mailbox,
     runtime: Handle,
     queue: Mutex<Queue>,
-    max_runners: usize,
-    blocking_slots: Semaphore,
+    blocking_slots: Slots,
 }
 
 #[derive(Default)]
 struct Queue {
     attempts: VecDeque<Attempt>,
-    runners: usize,
+    /// Whether a runner has been spawned and has not begun.
+    is_runner_coming: bool,
 }
 
 impl StepRunner {
     pub fn new(host: Arc<dyn Host>, mailbox: Mailbox, runtime: Handle) -> Self {
-        let max_runners = runtime.metrics().num_workers();
-        let blocking_slots =
-            Semaphore::new(MIN_BLOCKING_STEPS.max(max_runners * BLOCKING_STEPS_PER_CORE));
-        Self(Arc::new(Shared {
-            host,
-            mailbox,
-            runtime,
-            queue: Mutex::default(),
-            max_runners,
-            blocking_slots,
-        }))
+        let blocking_slots = Slots::new(runtime.metrics().num_workers());
+        Self(Arc::new(Shared { host, mailbox, runtime, queue: Mutex::default(), blocking_slots }))
     }
 
     pub fn start(&self, attempts: &mut Vec<Attempt>) {
-        if attempts.is_empty() {
-            return;
-        }
-        let mut queue = self.0.queue.lock();
-        queue.attempts.extend(attempts.drain(..));
-        let more = queue.attempts.len().min(self.0.max_runners - queue.runners);
-        queue.runners += more;
-        drop(queue);
-        for _ in 0..more {
-            self.0.runtime.spawn(self.0.clone().run());
+        if !attempts.is_empty() {
+            let mut queue = self.0.queue.lock();
+            queue.attempts.extend(attempts.drain(..));
+            self.0.call_runner(queue);
         }
     }
 }
 
 impl Shared {
-    async fn run(self: Arc<Self>) {
-        while let Some(attempt) = self.next() {
-            self.begin(attempt).await;
-            tokio::task::coop::consume_budget().await;
+    fn call_runner(self: &Arc<Self>, mut queue: MutexGuard<'_, Queue>) {
+        if !queue.attempts.is_empty() && !std::mem::replace(&mut queue.is_runner_coming, true) {
+            drop(queue);
+            self.runtime.spawn(self.clone().run());
         }
     }
 
-    fn next(&self) -> Option<Attempt> {
+    async fn run(self: Arc<Self>) {
+        for taken in 0..ATTEMPTS_PER_RUNNER {
+            let Some(attempt) = self.next(taken == 0) else { return };
+            self.begin(attempt).await;
+        }
+    }
+
+    fn next(self: &Arc<Self>, has_just_come: bool) -> Option<Attempt> {
         let mut queue = self.queue.lock();
+        queue.is_runner_coming &= !has_just_come;
         let attempt = queue.attempts.pop_front();
-        queue.runners -= usize::from(attempt.is_none());
+        self.call_runner(queue);
         attempt
     }
 
     async fn begin(self: &Arc<Self>, attempt: Attempt) {
         let work = self.host.attempt(&attempt);
         let Attempt { promise, stop, .. } = attempt;
+        if let Some(result) = stop.instead_of_beginning() {
+            return self.end(promise, result);
+        }
         match work {
             Err(reason) => self.end(promise, StepResult::Park(reason)),
             Ok(Work::Async(mut step)) => {
@@ -102,10 +98,10 @@ impl Shared {
             Ok(Work::Blocking(step)) => {
                 let shared = self.clone();
                 self.runtime.spawn(async move {
-                    let _slot = shared.blocking_slots.acquire().await;
-                    let run = move || match stop.should_drop() {
-                        true => StepResult::Stopped,
-                        false => StepResult::guard(step).unwrap_or_else(|failed| failed),
+                    let _slot = shared.blocking_slots.acquire(promise.incarnation).await;
+                    let run = move || match stop.instead_of_beginning() {
+                        Some(result) => result,
+                        None => StepResult::guard(step).unwrap_or_else(|failed| failed),
                     };
                     // An error means that the runtime is shutting down.
                     if let Ok(result) = shared.runtime.spawn_blocking(run).await {

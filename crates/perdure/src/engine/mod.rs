@@ -118,7 +118,8 @@ impl Engine {
     }
 
     /// Like [`resume`](Self::resume), and accepts that the calls recorded so far differ from the
-    /// code in name or input. Each still gets the result recorded at its position.
+    /// code in name or input. Each still gets the result recorded at its position. The run need not
+    /// have parked yet.
     pub async fn resume_accepting_changes(&self, id: impl AsRef<str>) -> Result<()> {
         self.ask_by_id(id.as_ref(), || Ask::Resume { accept_changes: true }).await.map(drop)
     }

@@ -4,6 +4,7 @@ use std::pin::pin;
 
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt, future};
+use perdure_core::Failure;
 
 use crate::{Context, Error, Result};
 
@@ -46,16 +47,19 @@ impl Context {
 
     /// Waits for whichever future finishes first, and cancels the calls that the other still holds.
     /// If both have finished already, `left` wins. Pass `&mut promise` to keep a loser going.
+    ///
+    /// The error says that this run was itself cancelled, so that is never taken for a timeout.
     pub async fn race<A: Future, B: Future>(
         &self,
         left: A,
         right: B,
-    ) -> Either<A::Output, B::Output> {
+    ) -> Result<Either<A::Output, B::Output>> {
         let (mut left, mut right) = (pin!(left.fuse()), pin!(right.fuse()));
-        let winner = match future::select(left.as_mut(), right.as_mut()).await {
+        let winner = self.unless_cancelled(future::select(left.as_mut(), right.as_mut())).await;
+        let winner = winner.map(|winner| match winner {
             future::Either::Left((output, _)) => Either::Left(output),
             future::Either::Right((output, _)) => Either::Right(output),
-        };
+        });
         self.cancelling(|| {
             left.set(future::Fuse::terminated());
             right.set(future::Fuse::terminated());
@@ -63,16 +67,28 @@ impl Context {
         winner
     }
 
-    /// Like [`race`](Self::race), for any number of futures. It returns the winner's index and
-    /// output, or an error if there are no futures.
+    /// Like [`race`](Self::race), for any number of futures but none. It returns the winner's index
+    /// and output.
     pub async fn race_all<F: Future>(
         &self,
         futures: impl IntoIterator<Item = F>,
     ) -> Result<(usize, F::Output)> {
         let mut runners = numbered(futures);
-        let winner = runners.next().await;
+        let winner = self.unless_cancelled(runners.next()).await;
         self.cancelling(|| drop(runners));
-        winner.ok_or_else(|| Error::invalid("`race_all` was given no futures, so none can win"))
+        winner?.ok_or_else(|| Error::invalid("`race_all` was given no futures, so none can win"))
+    }
+
+    /// Fails at the end if an await within `future` was told of this run's cancellation.
+    async fn unless_cancelled<F: Future + Unpin>(&self, mut future: F) -> Result<F::Output> {
+        let (seen, mut was_told) = (|| self.scope.ledger.lock().cancellations_seen, false);
+        let watched = future::poll_fn(|task| {
+            let (before, poll) = (seen(), future.poll_unpin(task));
+            was_told |= seen() != before;
+            poll
+        });
+        let output = watched.await;
+        if was_told { Err(Error::from_failure(*Failure::cancelled())) } else { Ok(output) }
     }
 
     /// Cancels the calls whose promises are dropped meanwhile.

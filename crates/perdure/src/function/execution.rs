@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{self, Poll, Waker};
 
 use parking_lot::Mutex;
-use perdure_core::{Call, CallId, Delivery, Entry, Millis, Outcome};
+use perdure_core::{Call, CallId, Delivery, Entry, Failure, FailureKind, Millis, Outcome};
 use perdure_engine::{Activation, Coroutine, Mailbox, Produced, panic_message};
 
 use super::ledger::Mismatch;
@@ -16,8 +16,9 @@ use crate::definition::{Code, Item};
 use crate::registry::Registry;
 
 const BYTES_PER_PROMISE: usize = 160;
-/// A function may keep any result that it was given. Beyond this much, it is taken to drop them.
-const MAX_ASSUMED_BYTES: usize = 16 << 20;
+/// What a future holds on the heap cannot be seen. It is taken to keep its largest result, and this
+/// much of the others.
+const MAX_ASSUMED_BYTES: usize = 256 << 10;
 
 pub(crate) struct Execution {
     scope: Arc<Scope>,
@@ -26,6 +27,7 @@ pub(crate) struct Execution {
     returned: Option<Outcome>,
     accepted: CallId,
     given_bytes: usize,
+    largest_given: usize,
     promises: usize,
 }
 
@@ -49,8 +51,17 @@ impl Execution {
         });
         let body = begin(Context { scope: scope.clone() }, &input)
             .map_err(|error| format!("{item} cannot take its recorded input {input}: {error}"))?;
-        let (waker, given_bytes) = (scope.clone().into(), input.len());
-        Ok(Self { scope, waker, body, returned: None, accepted, given_bytes, promises: 0 })
+        let (waker, largest_given) = (scope.clone().into(), input.len());
+        Ok(Self {
+            scope,
+            waker,
+            body,
+            returned: None,
+            accepted,
+            given_bytes: 0,
+            largest_given,
+            promises: 0,
+        })
     }
 
     fn begin_turn(&mut self, now: Millis) -> Result<(), String> {
@@ -59,7 +70,8 @@ impl Execution {
     }
 
     fn deliver(&mut self, delivery: Delivery) -> Result<(), String> {
-        self.given_bytes += delivery.payload_bytes();
+        self.given_bytes += delivery.payload_bytes().min(self.largest_given);
+        self.largest_given = self.largest_given.max(delivery.payload_bytes());
         let mut ledger = self.scope.ledger.lock();
         let waiter = match delivery {
             Delivery::Settled(call, outcome) => ledger.settle(call, outcome),
@@ -85,7 +97,16 @@ impl Execution {
             ledger.seal();
             ledger.check()?;
             let complaint = match poll {
-                Ok(Poll::Ready(outcome)) => {
+                Ok(Poll::Ready(mut outcome)) => {
+                    if let Err(failure) = &mut outcome
+                        && failure.kind == FailureKind::Cancelled
+                        && !ledger.is_cancelled
+                    {
+                        *failure = Failure::new(
+                            FailureKind::Failed,
+                            "a run that it waited for was cancelled",
+                        );
+                    }
                     self.scope.is_over.store(true, Ordering::SeqCst);
                     self.returned = Some(outcome);
                     break;
@@ -158,6 +179,7 @@ impl Coroutine for Execution {
     fn memory(&self) -> usize {
         size_of_val(&*self.body)
             + self.promises * BYTES_PER_PROMISE
+            + self.largest_given
             + self.given_bytes.min(MAX_ASSUMED_BYTES)
     }
 }

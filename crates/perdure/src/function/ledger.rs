@@ -26,6 +26,9 @@ pub(super) struct Ledger {
     awaited: usize,
     /// Cancellations that the journal does not have yet.
     cancels: BTreeSet<CallId>,
+    pub is_cancelled: bool,
+    /// How many awaits have ended in a cancellation since the run was cancelled.
+    pub cancellations_seen: u64,
     /// The run has been cancelled, and no await has told the function yet.
     owes_cancellation: bool,
     /// Set while a race drops its losers.
@@ -108,6 +111,7 @@ impl Ledger {
         let State::Settled(outcome) = entry.remove() else { return None };
         if outcome.as_ref().is_err_and(|failure| failure.kind == FailureKind::Cancelled) {
             self.owes_cancellation = false;
+            self.cancellations_seen += u64::from(self.is_cancelled);
         }
         Some(outcome)
     }
@@ -138,7 +142,7 @@ impl Ledger {
 
     /// Cancels every unsettled call, and every new one until an await has seen a cancellation.
     pub fn cancel_run(&mut self) {
-        self.owes_cancellation = true;
+        (self.is_cancelled, self.owes_cancellation) = (true, true);
         let unsettled =
             self.promises.iter().filter(|(_, state)| !matches!(state, State::Settled(_)));
         self.cancels.extend(unsettled.map(|(call, _)| *call));

@@ -88,7 +88,7 @@ async fn a_sleep_is_never_short_and_outlasts_a_restart() {
         cx.call(note, "asleep".into()).await?;
         nap.await?;
         cx.sleep(Duration::ZERO).await?;
-        let forever = cx.race(cx.sleep(Duration::MAX), cx.sleep(Duration::from_nanos(1))).await;
+        let forever = cx.race(cx.sleep(Duration::MAX), cx.sleep(Duration::from_nanos(1))).await?;
         assert!(matches!(forever, Either::Right(Ok(()))));
         Ok(cx.now().duration_since(before)?)
     }
@@ -203,4 +203,36 @@ async fn signatures_may_be_written_in_the_usual_ways() {
     let engine = world.open(with!(sum, r#type, both)).await;
     let spawned = tokio::spawn(async move { engine.run(String::from("a"), both, 3).await });
     assert_eq!(spawned.await.unwrap().unwrap(), (6, "a".into()));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn steps_that_hold_threads_hold_up_no_other_run_and_do_not_begin_during_shutdown() {
+    #[perdure::step]
+    fn holds(cx: StepContext, is_brief: bool) -> Result<()> {
+        Outside::of(&cx).note("holding");
+        while !is_brief && !cx.should_stop() {
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        Ok(())
+    }
+    #[perdure::step]
+    async fn holds_in_place(cx: StepContext) -> Result<()> {
+        let wait = || tokio::runtime::Handle::current().block_on(Outside::of(&cx).pass_gate());
+        tokio::task::block_in_place(wait);
+        Ok(())
+    }
+    #[perdure::function]
+    async fn many(cx: Context, count: usize) -> Result<()> {
+        let _in_place: Vec<_> = (0..count / 100).map(|_| cx.call(holds_in_place, ())).collect();
+        cx.try_join_all((0..count).map(|_| cx.call(holds, count == 1))).await.map(drop)
+    }
+    let world = World::new();
+    let engine = world.open(with!(holds, holds_in_place, many)).await;
+    engine.start("a", many, 500).await.unwrap();
+    until("half of the slots", async || world.notes().len() == 64).await;
+    engine.run("b", many, 1).await.unwrap();
+    world.open_gate();
+    engine.shutdown().await.unwrap();
+    tokio::time::sleep(Duration::from_millis(100)).await;
+    assert_eq!(world.notes().len(), 65);
 }

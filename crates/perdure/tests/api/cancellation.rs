@@ -41,7 +41,7 @@ async fn tree(cx: Context, depth: u8) -> Result<()> {
 
 #[perdure::function]
 async fn gives_up(cx: Context) -> Result<bool> {
-    Ok(matches!(cx.race(cx.call(tree, 2), cx.call(gate, ())).await, Either::Right(Ok(()))))
+    Ok(matches!(cx.race(cx.call(tree, 2), cx.call(gate, ())).await?, Either::Right(Ok(()))))
 }
 
 fn count(world: &World, prefix: &str) -> usize {
@@ -92,10 +92,10 @@ async fn a_losing_block_is_cancelled_and_a_borrowed_promise_is_not() {
             cx.call(note, "never".into()).await
         };
         let mut kept = cx.call(gate, ());
-        cx.race(loser, cx.sleep(Duration::from_millis(20))).await;
-        cx.race(&mut kept, cx.call(note, "first".into())).await;
+        cx.race(loser, cx.sleep(Duration::from_millis(20))).await?;
+        cx.race(&mut kept, cx.call(note, "first".into())).await?;
         kept.await?;
-        cx.race(cx.call(note, "never".into()), async {}).await;
+        cx.race(cx.call(note, "never".into()), async {}).await?;
         cx.race_all(Vec::<perdure::Promise<()>>::new()).await.map(drop)
     }
     let world = World::new();
@@ -131,7 +131,7 @@ async fn a_cancelled_function_learns_that_its_step_completed() {
     }
     #[perdure::function]
     async fn impatient(cx: Context) -> Result<()> {
-        cx.race(cx.call(order, ()), cx.call(gate, ())).await;
+        cx.race(cx.call(order, ()), cx.call(gate, ())).await?;
         Ok(())
     }
     let world = World::new();
@@ -151,7 +151,7 @@ async fn losing_a_race_does_not_cancel_a_run_that_someone_else_started() {
     }
     #[perdure::function]
     async fn peeks(cx: Context) -> Result<()> {
-        cx.race(cx.call(slow, ()).id("slow"), cx.call(echo, 1)).await;
+        cx.race(cx.call(slow, ()).id("slow"), cx.call(echo, 1)).await?;
         Ok(())
     }
     let world = World::new();
@@ -160,4 +160,30 @@ async fn losing_a_race_does_not_cancel_a_run_that_someone_else_started() {
     engine.run("a", peeks, ()).await.unwrap();
     world.open_gate();
     run.result().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_cancellation_is_not_taken_for_a_timeout_nor_passed_to_a_stranger() {
+    #[perdure::function]
+    async fn persistent(cx: Context) -> Result<()> {
+        while let Either::Right(_) = cx.race(cx.call(oblivious, ()), cx.sleep(DAY)).await? {}
+        Ok(())
+    }
+    #[perdure::function]
+    async fn waits(cx: Context, gives_up_at_gate: bool) -> Result<()> {
+        let child = cx.call(persistent, ()).id("child");
+        if gives_up_at_gate {
+            cx.race(child, cx.call(gate, ())).await.map(drop)
+        } else {
+            child.await
+        }
+    }
+    let world = World::new();
+    let engine = world.open(with!(persistent, waits, oblivious)).await;
+    let run = engine.start("a", waits, true).await.unwrap();
+    world.noted("running").await;
+    world.open_gate();
+    run.result().await.unwrap();
+    assert_eq!(engine.status("child").await.unwrap().state, RunState::Cancelled);
+    assert_error(engine.run("b", waits, false).await, ErrorKind::Failed, &["was cancelled"]);
 }

@@ -102,11 +102,19 @@ async fn a_changed_input_type_or_a_missing_function_parks() {
 
 #[tokio::test]
 async fn an_operator_can_accept_the_difference_for_good() {
-    let world = interrupted().await;
-    let engine = world.open(with!(renamed, remark)).await;
-    parked(&engine, "a").await;
-    engine.resume_accepting_changes("a").await.unwrap();
-    assert_eq!(engine.run("a", renamed, ()).await.unwrap(), "ab");
+    for (parks_first, reopens) in [(true, false), (true, true), (false, false)] {
+        let world = interrupted().await;
+        let mut engine = world.open(with!(renamed, remark)).await;
+        if parks_first {
+            parked(&engine, "a").await;
+        }
+        if reopens {
+            drop(engine);
+            engine = world.open(with!(renamed, remark)).await;
+        }
+        engine.resume_accepting_changes("a").await.unwrap();
+        assert_eq!(engine.run("a", renamed, ()).await.unwrap(), "ab");
+    }
 }
 
 #[tokio::test]

@@ -25,7 +25,7 @@ impl Drop for Guard {
 async fn guarded(cx: Context) -> Result<bool> {
     let _guard = Guard(cx.clone());
     let shared = cx.call(gatekeeper, ()).id("gatekeeper");
-    let winner = cx.race(shared, cx.sleep(DAY)).await;
+    let winner = cx.race(shared, cx.sleep(DAY)).await?;
     cx.sleep(Duration::from_millis(cx.random() % 50)).await?;
     Ok(matches!(winner, Either::Left(Ok(()))))
 }
@@ -60,4 +60,26 @@ async fn eviction_and_shutdown_are_invisible() {
         expected.sort();
         assert_eq!(released, expected);
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn busy_runs_with_long_journals_are_not_replayed_again_and_again() {
+    static BEGINNINGS: AtomicUsize = AtomicUsize::new(0);
+    #[perdure::function]
+    async fn text(_: Context) -> Result<String> {
+        Ok("x".repeat(10_000))
+    }
+    #[perdure::function]
+    async fn long(cx: Context) -> Result<()> {
+        BEGINNINGS.fetch_add(1, Ordering::SeqCst);
+        for _ in 0..1000 {
+            cx.call(text, ()).await?;
+        }
+        Ok(())
+    }
+    let world = World::new();
+    let engine = world.open(with!(text, long).memory(1 << 20)).await;
+    let runs = (0..4).map(|id| engine.run(id.to_string(), long, ()));
+    futures_util::future::try_join_all(runs).await.unwrap();
+    assert!(BEGINNINGS.load(Ordering::SeqCst) < 400, "{BEGINNINGS:?} in 4,000 turns");
 }

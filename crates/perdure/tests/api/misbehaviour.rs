@@ -40,7 +40,7 @@ async fn a_wake_from_outside_parks_a_run_that_also_awaits_a_promise() {
     static OUTSIDE: Notify = Notify::const_new();
     #[perdure::function]
     async fn listens(cx: Context) -> Result<()> {
-        cx.race(OUTSIDE.notified(), cx.call(gate, ())).await;
+        cx.race(OUTSIDE.notified(), cx.call(gate, ())).await?;
         Ok(())
     }
     let world = World::new();

@@ -1,0 +1,10 @@
+//! The guarantees, as checks.
+
+mod interpreter;
+mod record;
+mod spy;
+mod store;
+
+pub use self::record::Record;
+pub use self::spy::spy_on;
+pub use self::store::compare_store;

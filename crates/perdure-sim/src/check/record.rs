@@ -1,0 +1,232 @@
+//! What is durable: a fold of every synced batch from the first, with no checkpoint or eviction.
+//!
+//! Whatever the engine shows to a client or a step must be here already.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use perdure_core::checkpoint::{layout, pack};
+use perdure_core::{
+    Event, FailureKind, Key, ParkCause, Partition, Pipelining, PromiseRef, Run, codec, event,
+};
+use perdure_engine::{Answer, Ask, Attempt, Refusal, RunState};
+
+use super::interpreter::Interpreter;
+use crate::Coverage;
+use crate::machine::Store;
+use crate::workload::{GLITCH, Outside};
+
+pub struct Record {
+    pub partitions: Vec<Partition<()>>,
+    pub store: Store,
+    pub is_clock_true: bool,
+    pub coverage: Coverage,
+    /// Counts batches, and so tells the time at which something became durable.
+    pub batches: u64,
+    outside: Arc<Mutex<Outside>>,
+    /// When each existing run was started.
+    births: BTreeMap<Key, u64>,
+    /// Each removed run, with when it was started and removed.
+    removed: Vec<(Key, Run, u64, u64)>,
+    last_parked: BTreeMap<Key, u64>,
+    settled_steps: BTreeSet<u128>,
+    started: BTreeSet<(Key, u64)>,
+}
+
+impl Record {
+    pub fn new(partitions: u16, store: Store, outside: Arc<Mutex<Outside>>) -> Self {
+        Self {
+            partitions: (0..partitions).map(|id| Partition::new(id, partitions)).collect(),
+            store,
+            is_clock_true: true,
+            coverage: Coverage::default(),
+            batches: 0,
+            outside,
+            births: BTreeMap::new(),
+            removed: Vec::new(),
+            last_parked: BTreeMap::new(),
+            settled_steps: BTreeSet::new(),
+            started: BTreeSet::new(),
+        }
+    }
+
+    fn index(&self, key: &Key) -> usize {
+        key.partition(self.partitions.len() as u16).into()
+    }
+
+    pub fn run(&self, key: &Key) -> Option<&Run> {
+        Some(&self.partitions[self.index(key)].runs.get(key)?.run)
+    }
+
+    pub fn runs(&self) -> impl Iterator<Item = (&Key, &Run)> {
+        self.births.keys().map(|key| (key, self.run(key).expect("it was born")))
+    }
+
+    /// Whether the run stays parked unless a client resumes it.
+    pub fn needs_resuming(&self, key: &Key) -> bool {
+        let epoch = self.partitions[self.index(key)].head.epoch;
+        let parked = self.run(key).and_then(|run| run.parked.as_ref());
+        parked
+            .is_some_and(|parked| parked.cause == ParkCause::KillsProcess || parked.epoch == epoch)
+    }
+
+    /// Returns whether the batch was new. Only recovery may see one again.
+    pub(super) fn add(&mut self, batch: &[u8], is_replayed: bool) -> bool {
+        self.batches += 1;
+        let mut is_new = false;
+        for record in codec::sequence::<event::Record>(batch) {
+            let event::Record { partition, position, event } = record.expect("a batch is readable");
+            if position > self.partitions[usize::from(partition)].head.position {
+                self.apply(partition.into(), position, event);
+                is_new = true;
+            } else {
+                assert!(is_replayed, "a durable event was lost: {event:?} took its place");
+            }
+        }
+        is_new
+    }
+
+    fn apply(&mut self, index: usize, position: u64, event: Event) {
+        self.coverage.add(&event, 1);
+        let key = event.subject().cloned();
+        let before = key.as_ref().and_then(|key| self.run(key));
+        let before = before.map(|run| (run.incarnation, run.turns, run.outcome().is_some()));
+        match (&event, before) {
+            (Event::Start(start), Some(_)) => panic!("run {} was started over itself", start.run),
+            (Event::StepSettled(step), Some((incarnation, ..))) => {
+                let promise = PromiseRef { run: step.run.clone(), incarnation, call: step.call };
+                assert!(self.settled_steps.insert(promise.identity()), "{promise:?} settled twice");
+            }
+            (Event::Park(park), _) => {
+                let is_planned = park.cause != ParkCause::Code || park.reason.contains(GLITCH);
+                assert!(is_planned, "run {} parked: {}", park.run, park.reason);
+            }
+            (Event::Purged(purged), _) => self.remove(&purged.run),
+            (Event::Expired(expired), _) => self.expire(index, expired.packs),
+            _ => {}
+        }
+        let was_parked =
+            key.as_ref().and_then(|key| self.run(key)).is_some_and(|run| run.parked.is_some());
+        let Some(changed) = self.partitions[index].apply(position, event, &mut Vec::new()) else {
+            return;
+        };
+        let (key, run) = (changed.key.clone(), &changed.run);
+        if was_parked || run.parked.is_some() {
+            self.last_parked.insert(key.clone(), self.batches);
+        }
+        if before.is_none_or(|(incarnation, turns, _)| {
+            incarnation != run.incarnation || run.turns < turns
+        }) {
+            assert!(
+                self.started.insert((key.clone(), run.incarnation)),
+                "run {key} was started twice"
+            );
+            self.births.insert(key.clone(), self.batches);
+        }
+        if run.outcome().is_some() && before.is_some_and(|(.., was_finished)| !was_finished) {
+            self.check_outcome(&key);
+        }
+    }
+
+    fn check_outcome(&self, key: &Key) {
+        let run = self.run(key).expect("it has just finished");
+        match run.outcome().filter(|_| run.function.as_bytes() == b"root") {
+            Some(Ok(finish)) => {
+                let interpreter = Interpreter {
+                    outside: &self.outside.lock(),
+                    is_clock_true: self.is_clock_true,
+                };
+                let program = serde_json::from_slice(&run.input).expect("a program");
+                let finish = serde_json::from_slice(finish).expect("a finish");
+                let is_possible = interpreter.allows_finish(program, &finish);
+                assert!(
+                    is_possible,
+                    "no uninterrupted run of {:?} gives {finish:?}",
+                    program.tree()
+                );
+            }
+            Some(Err(failure)) => {
+                let was_cancelled = failure.kind == FailureKind::Cancelled && run.parent.is_some();
+                assert!(was_cancelled, "run {key} failed: {failure:?}");
+            }
+            None => {}
+        }
+    }
+
+    fn remove(&mut self, key: &Key) {
+        let index = self.index(key);
+        let run = self.partitions[index].runs.remove(key).expect("a removed run existed").run;
+        assert!(run.outcome().is_some(), "run {key} was removed unfinished");
+        let born = self.births.remove(key).expect("it was born");
+        self.removed.push((key.clone(), run, born, self.batches));
+    }
+
+    fn expire(&mut self, index: usize, end: u64) {
+        let values = self.store.values();
+        for number in self.partitions[index].head.expired_packs..end {
+            for entry in
+                values.get(&layout::pack(number)).into_iter().flat_map(|runs| pack::runs(runs))
+            {
+                let (_, key, run) = entry.expect("a pack is readable");
+                if self.index(&key) == index
+                    && self.run(&key).is_some_and(|now| now.incarnation == run.incarnation)
+                {
+                    self.remove(&key);
+                }
+            }
+        }
+    }
+
+    pub fn check_attempt(
+        &self,
+        Attempt { promise, name, input, .. }: &Attempt,
+        pipelining: Pipelining,
+    ) {
+        let is_settled = self.settled_steps.contains(&promise.identity());
+        assert!(!is_settled, "{promise:?} runs again, though its result is durable");
+        let may_run_ahead = match pipelining {
+            Pipelining::Declared => name.as_bytes() == b"pure",
+            other => other == Pipelining::All,
+        };
+        let run = self.run(&promise.run).filter(|run| run.incarnation == promise.incarnation);
+        let step = run.and_then(|run| run.pending.get(promise.call)?.ready_step());
+        let is_durable = step.is_some_and(|step| step.input == *input);
+        assert!(may_run_ahead || is_durable, "{promise:?} runs before its call is durable");
+    }
+
+    /// The answer must have been durably true at some time since it was asked for.
+    pub fn check_answer(
+        &self,
+        key: &Key,
+        ask: &Ask,
+        asked_at: u64,
+        answer: &Result<Answer, Refusal>,
+    ) {
+        let removed = || self.removed.iter().filter(|(gone, .., at)| gone == key && *at > asked_at);
+        let mut lives = removed().map(|(_, run, ..)| run).chain(self.run(key));
+        let was_parked = self.last_parked.get(key).is_some_and(|at| *at > asked_at)
+            || self.run(key).is_some_and(|run| run.parked.is_some());
+        let is_durable = match answer {
+            Ok(Answer::Done) if matches!(ask, Ask::Purge { .. }) => removed().next().is_some(),
+            Ok(Answer::Done) | Err(Refusal::Unfinished) => lives.next().is_some(),
+            Ok(Answer::Finished(outcome)) => lives.any(|run| run.outcome() == Some(outcome)),
+            Ok(Answer::Children { of, .. }) => {
+                lives.any(|run| run.incarnation == *of && run.outcome().is_some())
+            }
+            Ok(Answer::Status(status)) => lives.any(|run| match status.state {
+                RunState::Running => run.calls >= status.calls,
+                RunState::Parked { .. } => was_parked,
+                _ => run.outcome().is_some(),
+            }),
+            Err(Refusal::NotFound) => {
+                matches!(ask, Ask::Purge { only: Some(_), .. })
+                    || self.births.get(key).is_none_or(|born| *born > asked_at)
+            }
+            Err(Refusal::Parked { .. }) => was_parked,
+            Err(Refusal::Storage(_) | Refusal::Closed) => true,
+            Err(Refusal::Conflict(_) | Refusal::Overloaded) => false,
+        };
+        assert!(is_durable, "the answer about run {key} is not durable: {answer:?}");
+    }
+}

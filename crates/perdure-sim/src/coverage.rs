@@ -1,0 +1,63 @@
+//! Counts what a simulation reached, so that a path that it never takes is noticed.
+
+use std::collections::BTreeMap;
+
+use perdure_core::Event;
+use perdure_engine::Rare;
+use strum::{IntoStaticStr, VariantArray, VariantNames};
+
+/// What the simulation does to the engine.
+#[derive(Clone, Copy, Debug, IntoStaticStr, VariantNames)]
+pub enum Mishap {
+    Crash,
+    PowerLoss,
+    CrashInStorage,
+    CrashInRecovery,
+    KilledByStep,
+    TornWrite,
+    ReorderedWrites,
+    LostWrite,
+    LostDirectoryChange,
+    FailedRead,
+    FailedWrite,
+    FailedSync,
+    FailedAfterTakingEffect,
+    FullDisk,
+    SlowStorage,
+    ClockLeapt,
+    ClockWentBack,
+    UnacknowledgedBatchSurvived,
+    SegmentRecycled,
+    SegmentRemoved,
+    TrimPutOff,
+    CheckpointInjected,
+    BrokenDeploy,
+    CleanShutdown,
+    RestoredFromCopy,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Coverage(pub BTreeMap<&'static str, u64>);
+
+impl Coverage {
+    pub fn add(&mut self, what: impl Into<&'static str>, count: u64) {
+        *self.0.entry(what.into()).or_default() += count;
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        other.0.iter().for_each(|(what, count)| self.add(*what, *count));
+    }
+
+    pub fn count(&self, what: impl Into<&'static str>) -> u64 {
+        self.0.get(what.into()).copied().unwrap_or(0)
+    }
+
+    /// The lists come from the types, so a new event kind must join the simulation.
+    pub fn unreached(&self) -> Vec<&'static str> {
+        let named = Event::VARIANTS.iter().chain(Mishap::VARIANTS).copied();
+        named
+            .chain(Rare::VARIANTS.iter().map(Into::into))
+            .filter(|what| self.count(*what) == 0)
+            .collect()
+    }
+}

@@ -1,0 +1,142 @@
+//! A program is a tree. Running it gives a trace of what each part returned.
+
+use fastrand::Rng;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+/// The input of a top-level run. Each may call those before it by their ids.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Program {
+    pub seed: u64,
+    pub number: u8,
+    /// With few slots for steps, one that waits to be cancelled could keep out its race's winner.
+    pub may_hang: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Node {
+    Step(Step),
+    /// A step that is called and never awaited.
+    Forgotten(Step),
+    Sleep(u64),
+    Random,
+    /// Panics while the deployed code is broken.
+    Glitch,
+    /// These two end only by being cancelled.
+    SleepForEver,
+    Hang,
+    Sequence(Vec<Node>),
+    Join(Vec<Node>),
+    Race(Vec<Node>),
+    /// A child that `fails` returns its trace in a final error.
+    Child {
+        has_own_id: bool,
+        fails: bool,
+        body: Box<Node>,
+    },
+    Shared(Program),
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Step {
+    pub is_speculative: bool,
+    pub failures: u32,
+    pub max_attempts: Option<u32>,
+    pub is_declined: bool,
+    pub kills: bool,
+    /// Makes the journal long enough to be cut into chunks.
+    pub padding: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Trace {
+    Value(u64),
+    Error(String),
+    All(Vec<Trace>),
+    Won(usize, Box<Trace>),
+    Shared(Box<Finish>),
+}
+
+/// What a top-level run returns.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Finish {
+    pub start: Place,
+    pub trace: Trace,
+}
+
+/// Where in which run a node is, and a digest of all that it follows from.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Place {
+    pub label: u64,
+    pub causes: u64,
+}
+
+impl Place {
+    pub fn branch(self, index: usize) -> Self {
+        Self { label: xxh3_64_with_seed(&index.to_le_bytes(), self.label), ..self }
+    }
+
+    pub fn after(self, trace: &Trace) -> Self {
+        let trace = serde_json::to_vec(trace).expect("a trace is JSON");
+        Self { causes: xxh3_64_with_seed(&trace, self.causes), ..self }
+    }
+}
+
+impl Program {
+    pub fn id(self) -> String {
+        format!("run-{}", self.number)
+    }
+
+    pub fn tree(self) -> Node {
+        let random = &mut Rng::with_seed(xxh3_64_with_seed(&[self.number], self.seed));
+        let depth = random.u32(1..4);
+        self.node(random, depth)
+    }
+
+    fn node(self, random: &mut Rng, depth: u32) -> Node {
+        let nodes = |random: &mut Rng, count| {
+            (0..random.usize(1..=count)).map(|_| self.node(random, depth - 1)).collect::<Vec<_>>()
+        };
+        match random.u8(if depth == 0 { 0..16 } else { 12..32 }) {
+            0 => Node::Forgotten(step(random)),
+            1..=2 => Node::Sleep(random.choice([0, 1, 5, 50, 3000]).unwrap()),
+            3 => Node::Random,
+            4 => Node::Glitch,
+            5..=6 if self.number > 0 => {
+                Node::Shared(Self { number: random.u8(..self.number), ..self })
+            }
+            5..16 => Node::Step(step(random)),
+            16..21 => Node::Sequence(nodes(random, 4)),
+            21..24 => Node::Join(nodes(random, 4)),
+            24..27 => {
+                let mut racers = nodes(random, 3);
+                let mut loser =
+                    if self.may_hang && random.bool() { Node::Hang } else { Node::SleepForEver };
+                while random.bool() {
+                    loser = child(random, loser);
+                }
+                racers.insert(random.usize(..=racers.len()), loser);
+                Node::Race(racers)
+            }
+            _ => {
+                let body = self.node(random, depth - 1);
+                child(random, body)
+            }
+        }
+    }
+}
+
+fn child(random: &mut Rng, body: Node) -> Node {
+    Node::Child { has_own_id: random.bool(), fails: random.u8(..5) == 0, body: body.into() }
+}
+
+fn step(random: &mut Rng) -> Step {
+    Step {
+        is_speculative: random.u8(..3) == 0,
+        failures: random.u32(..10).saturating_sub(6),
+        max_attempts: (random.u8(..4) == 0).then(|| random.u32(1..4)),
+        is_declined: random.u8(..10) == 0,
+        kills: random.u8(..100) == 0,
+        padding: if random.u8(..8) == 0 { random.usize(..12_000) } else { 0 },
+    }
+}
