@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use parking_lot::Mutex;
-use perdure_core::{Millis, Pipelining};
+use perdure_core::{Millis, Pipelining, Run};
 use perdure_engine::{Ask, Host, Input, Now, Rare, Refusal, Services, Settings, offline, recover};
 use perdure_storage::{Error, Identity, Storage};
 use strum::VariantArray;
@@ -166,7 +166,14 @@ impl Simulation {
                 self.process.as_ref().is_some_and(|process| process.driver.idle_for() == HOUR);
             let is_stuck = self.time > began + 100 * YEAR
                 || (is_asleep && !unfinished.iter().any(|(key, _)| record.needs_resuming(key)));
-            assert!(!is_stuck, "stuck for good: {unfinished:?}");
+            let shown = |(key, run): &(&_, &Run)| {
+                format!("{key}: {:?}, {:?}, {:?}", run.parked, run.pending, run.suspicion)
+            };
+            assert!(
+                !is_stuck,
+                "stuck for good: {:#?}",
+                unfinished.iter().map(shown).collect::<Vec<_>>()
+            );
             let parked = unfinished.iter().find(|(key, _)| record.needs_resuming(key));
             let parked = parked.map(|(key, _)| (*key).clone());
             drop(record);

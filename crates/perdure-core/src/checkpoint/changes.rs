@@ -5,7 +5,8 @@ use std::borrow::Cow;
 use super::layout::{self, Age, Manifest, Place, Stored, Wake};
 use super::pack;
 use crate::{
-    Incarnation, Key, KeyMap, Millis, Partition, PartitionId, Payload, Resident, Run, codec,
+    Incarnation, Journal, Key, KeyMap, Millis, Partition, PartitionId, Payload, Resident, Run,
+    codec,
 };
 
 /// Finished runs share values of about this size, so each costs the store only one small key.
@@ -24,6 +25,8 @@ pub struct Changes {
     runs_in_last_pack: u32,
     /// Each finished run's place, or none if it was purged, and a mark of the caller's choosing.
     finished: KeyMap<(Option<Place>, u64)>,
+    /// The journals of those of them whose chunks the store does not have yet.
+    journals: KeyMap<Journal>,
     chunks: Vec<(Vec<u8>, Payload)>,
     values: Vec<(Vec<u8>, Option<Vec<u8>>)>,
     bytes: usize,
@@ -97,6 +100,9 @@ impl Changes {
         self.runs_in_last_pack += 1;
         self.bytes += pack.len() - before + ENTRY_BYTES;
         self.finished.insert(resident.key.clone(), (Some(place), mark));
+        if !resident.run.journal.unstored().is_empty() {
+            self.journals.insert(resident.key.clone(), resident.run.journal.clone());
+        }
         self.add_chunks_and_wake(partition, resident, None);
     }
 
@@ -110,6 +116,7 @@ impl Changes {
             self.bytes += PACK_BYTES;
         }
         self.values.extend(layout::chunks(key, run).map(|chunk| (chunk, None)));
+        self.journals.remove(key);
         self.freed_bytes += run.journal.length();
     }
 
@@ -117,7 +124,8 @@ impl Changes {
         let &(place, mark) = self.finished.get(key)?;
         let read = |place: Place| {
             let pack = &self.packs[(place.pack - self.first_pack) as usize];
-            pack::read(pack, place.index, key).expect("this process encoded it")
+            let run = pack::read(pack, place.index, key).expect("this process encoded it");
+            Run { journal: self.journals.get(key).cloned().unwrap_or(run.journal), ..run }
         };
         Some(Finished { run: place.map(read), mark })
     }

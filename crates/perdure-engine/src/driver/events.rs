@@ -35,7 +35,10 @@ impl Driver {
             }
         }
         for effect in effects.drain(..) {
-            if effect.waits_for_log(pipelining) {
+            // If a channel's messages waited at some times and not at others, they would overtake.
+            let is_message = matches!(effect, Effect::Send { .. });
+            if effect.waits_for_log(if is_message { self.settings.pipelining } else { pipelining })
+            {
                 self.commits.hold(Held::Effect(effect));
             } else {
                 self.perform(effect);
