@@ -35,7 +35,7 @@ impl Default for Settings {
             checkpoint_idle: Duration::from_secs(30),
             retention: None,
             checks_replay: false,
-            few_runs: 256,
+            few_runs: 32,
             commit_delay: Duration::ZERO,
         }
     }

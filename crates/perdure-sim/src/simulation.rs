@@ -274,7 +274,7 @@ impl Simulation {
         Settings {
             pipelining: self.pipelining,
             memory: random.choice([1, 20_000, 256 << 20]).unwrap(),
-            few_runs: random.choice([8, 256]).unwrap(),
+            few_runs: random.choice([8, 32]).unwrap(),
             max_steps: few_steps.unwrap_or(1000),
             checkpoint_bytes: random.choice([20_000, 200_000, u64::MAX]).unwrap(),
             checkpoint_events: random.choice([10, 100, u64::MAX]).unwrap(),

@@ -88,6 +88,10 @@ impl Driver {
         if !self.is_working() {
             return;
         }
+        let weights = loaded.iter().filter_map(|(_, found)| Some(found.as_ref()?.run.memory()));
+        if let Some(heaviest) = weights.max() {
+            self.timers.on_loaded(heaviest, self.settings.run_memory());
+        }
         let mut not_kept = Vec::new();
         let messages_wait = self.messages.any_blocked();
         for (key, found) in loaded {

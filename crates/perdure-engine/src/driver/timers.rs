@@ -13,7 +13,7 @@ use crate::{Job, Rare};
 /// The wall clock may jump, so it is looked at again at least this often.
 const LONGEST_WAIT: Millis = 500;
 const ALARMS_AT_ONCE: usize = 1024;
-const RUNS_PER_SCAN: usize = 128;
+const MAX_RUNS_PER_SCAN: usize = 128;
 /// With this many runs already waiting to work, scans slow to one in [`BUSY_SCAN_INTERVAL`].
 const BUSY_BACKLOG: usize = 1024;
 const BUSY_SCAN_INTERVAL: Duration = Duration::from_millis(100);
@@ -27,6 +27,8 @@ pub(super) struct Timers {
     first_due: Option<Millis>,
     is_scanning: bool,
     last_scan: Duration,
+    /// It follows the size of the runs that load, so that large ones do not overrun the budget.
+    runs_per_scan: usize,
 }
 
 impl Timers {
@@ -37,6 +39,7 @@ impl Timers {
             first_due: Some(0),
             is_scanning: false,
             last_scan: Duration::ZERO,
+            runs_per_scan: 1,
         }
     }
 
@@ -61,6 +64,11 @@ impl Timers {
             }
             self.alarms.extend(alarm.map(|due| (due, resident.key.clone())));
         }
+    }
+
+    pub fn on_loaded(&mut self, heaviest: usize, budget: usize) {
+        let fitting = budget / 64 / heaviest;
+        self.runs_per_scan = fitting.min(2 * self.runs_per_scan).clamp(1, MAX_RUNS_PER_SCAN);
     }
 
     fn rewind(&mut self, partition: usize, to: Wake) {
@@ -90,7 +98,7 @@ impl Driver {
             return None;
         }
         let backlog = self.loading.len() + self.turns.len() + self.steps.waiting_runs();
-        Some(if backlog < BUSY_BACKLOG {
+        Some(if backlog < BUSY_BACKLOG && self.loading.len() < 4 * self.timers.runs_per_scan {
             Duration::ZERO
         } else {
             self.timers.last_scan + BUSY_SCAN_INTERVAL
@@ -120,7 +128,12 @@ impl Driver {
         timers.is_scanning = true;
         timers.last_scan = self.now.steady;
         let partition = partition as PartitionId;
-        Some(Job::Scan(Scan { partition, from, until: self.now.wall, limit: RUNS_PER_SCAN }))
+        Some(Job::Scan(Scan {
+            partition,
+            from,
+            until: self.now.wall,
+            limit: self.timers.runs_per_scan,
+        }))
     }
 
     pub(super) fn on_scanned(&mut self, Scanned { partition, due, next }: Scanned) {

@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
@@ -125,6 +127,41 @@ pub fn assert_error<T: std::fmt::Debug>(
     error
 }
 
+/// Every file under a directory, by its path within it.
+pub fn files_of(directory: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let read =
+        |path: PathBuf| Some((path.strip_prefix(directory).unwrap().into(), fs::read(&path).ok()?));
+    paths_under(directory).into_iter().filter_map(read).collect()
+}
+
+pub fn write_files(directory: &Path, files: &BTreeMap<PathBuf, Vec<u8>>) {
+    for (path, bytes) in files {
+        let path = directory.join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, bytes).unwrap();
+    }
+}
+
+pub fn bytes_under(directory: &Path) -> u64 {
+    paths_under(directory).iter().filter_map(|path| Some(path.metadata().ok()?.len())).sum()
+}
+
+fn paths_under(directory: &Path) -> Vec<PathBuf> {
+    let paths = fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path());
+    paths.flat_map(|path| if path.is_dir() { paths_under(&path) } else { vec![path] }).collect()
+}
+
+/// Text that does not compress, the same for each seed.
+pub fn noise(seed: u64, length: usize) -> String {
+    let mut random = fastrand::Rng::with_seed(seed);
+    std::iter::repeat_with(|| random.alphanumeric()).take(length).collect()
+}
+
+#[perdure::function]
+pub async fn noisy(_: Context, seed: u64, length: usize) -> Result<String> {
+    Ok(noise(seed, length))
+}
+
 const CHILD_DIRECTORY: &str = "PERDURE_TEST_CHILD_DIRECTORY";
 
 /// The directory to work in, if this process is a test's child.
@@ -134,8 +171,12 @@ pub fn as_child() -> Option<PathBuf> {
 
 /// Runs the calling test again, in a process where [`as_child`] gives `directory`.
 pub fn spawn_child(directory: &Path) -> Process {
+    spawn_child_as(Command::new(std::env::current_exe().unwrap()), directory)
+}
+
+/// The same, where `command` ends in this program's path.
+pub fn spawn_child_as(mut command: Command, directory: &Path) -> Process {
     let test = std::thread::current().name().unwrap().to_owned();
-    let mut command = Command::new(std::env::current_exe().unwrap());
     command.args(["--exact", &test, "--nocapture"]).env(CHILD_DIRECTORY, directory);
     Process(command.current_dir(directory).stdout(Stdio::null()).spawn().unwrap())
 }

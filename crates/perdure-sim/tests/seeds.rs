@@ -1,0 +1,50 @@
+use std::panic::catch_unwind;
+
+use perdure_sim::{Coverage, Fault, Simulation, simulate};
+
+/// Seeds from zero. Each half takes about a minute.
+const SEEDS: u64 = 5000;
+
+fn keep_every_guarantee_and_reach_every_path(seeds: impl Iterator<Item = u64>) {
+    let mut coverage = Coverage::default();
+    for seed in seeds {
+        let reached = catch_unwind(|| simulate(seed));
+        coverage
+            .merge(&reached.unwrap_or_else(|_| panic!("replay it with --seed {seed} --seeds 1")));
+    }
+    assert_eq!(coverage.unreached(), [""; 0]);
+}
+
+#[test]
+fn even_seeds_keep_every_guarantee_and_reach_every_path() {
+    keep_every_guarantee_and_reach_every_path((0..SEEDS).step_by(2));
+}
+
+#[test]
+fn odd_seeds_keep_every_guarantee_and_reach_every_path() {
+    keep_every_guarantee_and_reach_every_path((1..SEEDS).step_by(2));
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    for seed in 0..30 {
+        assert_eq!(simulate(seed), simulate(seed));
+    }
+}
+
+/// The fault injector, over a first start-up, runs, a shutdown, a second start-up and more runs.
+#[test]
+fn any_one_storage_access_may_fail() {
+    for (seed, fault) in (0..6).flat_map(|seed| [(seed, Fault::Error), (seed, Fault::Crash)]) {
+        let is_reached = |accesses: &u64| {
+            let mut simulation = Simulation::new(seed);
+            simulation.plan_fault(*accesses, fault);
+            simulation.run_programs(2);
+            simulation.run_programs(3);
+            let is_reached = !simulation.is_fault_still_planned();
+            simulation.finish();
+            is_reached
+        };
+        assert!((0..).take_while(is_reached).count() > 30, "seed {seed}");
+    }
+}
