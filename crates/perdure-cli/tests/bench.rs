@@ -25,6 +25,23 @@ fn each_workload_reports_its_figures() {
 }
 
 #[test]
+fn each_search_for_a_cliff_reports_its_own_figure() {
+    for (arguments, figure) in [
+        ("waiting --runs 100", "per_second"),
+        ("long --runs 100", "replayed_entries_per_second"),
+        ("timers --runs 100", "drained_per_second"),
+        ("pending --runs 100", "drained_per_second"),
+        ("payload --runs 1", "large_run_ms"),
+        ("overload --seconds 0.3", "most_waiting"),
+    ] {
+        let output = bench(&format!("{arguments} --json"));
+        assert!(output.status.success(), "{output:?}");
+        let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+        assert!(report[figure].as_f64().unwrap() > 0.0, "{figure} in {report}");
+    }
+}
+
+#[test]
 fn a_bad_option_is_named() {
     for option in
         ["--seconds 0", "--runs 0", "--commit-delay soon", "--memory 5", "--pipelining some"]

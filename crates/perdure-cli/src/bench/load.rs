@@ -19,46 +19,101 @@ pub struct Load {
     pub runs: u64,
 }
 
+#[derive(Clone)]
 pub struct Measured {
     pub elapsed: Duration,
     /// In nanoseconds.
     pub latencies: Histogram<u64>,
+    /// How many runs ended in each second.
+    pub each_second: Vec<u64>,
 }
 
 struct Progress {
     began: Instant,
-    started: AtomicU64,
-    latencies: Mutex<Histogram<u64>>,
+    /// How many more runs may start.
+    left: AtomicU64,
+    measured: Mutex<Measured>,
+}
+
+/// Random, as users' ids are: ids in order would flatter the store.
+pub fn new_id() -> String {
+    format!("{:016x}", fastrand::u64(..))
+}
+
+impl Measured {
+    pub fn new() -> Result<Self> {
+        Ok(Self { elapsed: Duration::ZERO, latencies: Histogram::new(3)?, each_second: Vec::new() })
+    }
+
+    pub fn of_one(latency: Duration) -> Result<Self> {
+        let mut measured = Self { elapsed: latency, ..Self::new()? };
+        measured.record(latency).map(|()| measured)
+    }
+
+    pub fn record(&mut self, latency: Duration) -> Result<()> {
+        Ok(self.latencies.record(latency.as_nanos() as u64)?)
+    }
 }
 
 impl Load {
     pub async fn apply(self, engine: &Engine) -> Result<Measured> {
-        let latencies = Mutex::new(Histogram::new(3)?);
-        let progress = Arc::new(Progress { began: Instant::now(), started: 0.into(), latencies });
-        let clients = 0..u64::from(self.concurrency).min(self.runs);
-        let mut clients: JoinSet<_> =
-            clients.map(|_| self.client(engine.clone(), progress.clone())).collect();
-        while let Some(client) = clients.join_next().await {
-            client??;
-        }
-        Ok(Measured {
-            elapsed: progress.began.elapsed(),
-            latencies: progress.latencies.lock().clone(),
-        })
+        let (progress, clients) = self.begin(engine)?;
+        progress.end(clients).await
+    }
+
+    pub async fn apply_until<T>(
+        self,
+        engine: &Engine,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<(Measured, T)> {
+        let (progress, clients) = self.begin(engine)?;
+        let output = work.await?;
+        progress.left.store(0, Ordering::Relaxed);
+        Ok((progress.end(clients).await?, output))
+    }
+
+    fn begin(self, engine: &Engine) -> Result<(Arc<Progress>, JoinSet<Result<()>>)> {
+        let count = u64::from(self.concurrency).min(self.runs);
+        let (left, measured) = ((self.runs - count).into(), Measured::new()?.into());
+        let progress = Arc::new(Progress { began: Instant::now(), left, measured });
+        let clients = (0..count).map(|_| self.client(engine.clone(), progress.clone())).collect();
+        Ok((progress, clients))
     }
 
     async fn client(self, engine: Engine, progress: Arc<Progress>) -> Result<()> {
         let mut now = Instant::now();
-        while progress.started.fetch_add(1, Ordering::Relaxed) < self.runs {
-            // Random ids, as users have: ids in order would flatter the store.
-            let id = format!("{:016x}", fastrand::u64(..));
-            self.workload.run_and_check(&engine, &id).await?;
+        loop {
+            self.workload.run_and_check(&engine, &new_id()).await?;
             let began = std::mem::replace(&mut now, Instant::now());
-            progress.latencies.lock().record((now - began).as_nanos() as u64)?;
-            if self.length.is_some_and(|length| now - progress.began >= length) {
-                break;
+            let elapsed = now - progress.began;
+            progress.record(now - began, elapsed.as_secs() as usize)?;
+            let take_one = |left: u64| left.checked_sub(1);
+            if self.length.is_some_and(|length| elapsed >= length)
+                || progress
+                    .left
+                    .fetch_update(Ordering::Relaxed, Ordering::Relaxed, take_one)
+                    .is_err()
+            {
+                return Ok(());
             }
         }
-        Ok(())
+    }
+}
+
+impl Progress {
+    fn record(&self, latency: Duration, second: usize) -> Result<()> {
+        let mut measured = self.measured.lock();
+        if measured.each_second.len() <= second {
+            measured.each_second.resize(second + 1, 0);
+        }
+        measured.each_second[second] += 1;
+        measured.record(latency)
+    }
+
+    async fn end(&self, mut clients: JoinSet<Result<()>>) -> Result<Measured> {
+        while let Some(client) = clients.join_next().await {
+            client??;
+        }
+        Ok(Measured { elapsed: self.began.elapsed(), ..self.measured.lock().clone() })
     }
 }

@@ -1,12 +1,17 @@
 //! The measured programs. Their steps are ordinary ones, not speculative.
 
+use std::time::{Duration, SystemTime};
+
 use clap::ValueEnum;
 use perdure::{Context, Engine, EngineBuilder, Error, Result};
 use serde::Serialize;
 
+use super::cliffs::wait;
+
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const CITIES: [&str; 5] = ["Tokyo", "Seattle", "London", "Lisbon", "Nairobi"];
 
-#[derive(Clone, Copy, ValueEnum, Serialize)]
+#[derive(Clone, Copy, PartialEq, ValueEnum, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Workload {
     /// Five steps in sequence; throughput
@@ -17,11 +22,23 @@ pub enum Workload {
     Sequence100,
     /// A thousand steps in parallel, summed; latency
     Fanout1000,
+    /// Starts --runs runs that each sleep for a day; memory
+    Waiting,
+    /// One run of --runs steps, then its replay; cost per step, early and late
+    Long,
+    /// Opens a store with --runs timers due, and times small runs meanwhile
+    Timers,
+    /// Opens a store with --runs steps pending, and times small runs meanwhile
+    Pending,
+    /// Times small runs beside --runs that each have a result of 64 MiB
+    Payload,
+    /// Offers ten times as many runs as the engine can finish
+    Overload,
 }
 
 impl Workload {
     pub fn concurrency(self) -> u32 {
-        if matches!(self, Self::Hello5) { 2000 } else { 1 }
+        if matches!(self, Self::Hello5 | Self::Waiting) { 2000 } else { 1 }
     }
 
     pub async fn run_and_check(self, engine: &Engine, id: &str) -> Result<()> {
@@ -32,6 +49,10 @@ impl Workload {
             Self::Fanout1000 => {
                 engine.run(id, fan_out, 1000).await? == (0..1000).map(|i| i * i).sum::<u64>()
             }
+            Self::Waiting => {
+                engine.start(id, wait, Some(SystemTime::now() + DAY)).await.map(|_| true)?
+            }
+            _ => unreachable!("it is not a closed loop"),
         };
         if is_right { Ok(()) } else { Err(Error::new(format!("run {id} has a wrong result"))) }
     }
@@ -61,7 +82,7 @@ async fn hello(cx: Context, steps: usize) -> Result<Vec<String>> {
 }
 
 #[perdure::step]
-async fn square(i: u64) -> Result<u64> {
+pub async fn square(i: u64) -> Result<u64> {
     Ok(i * i)
 }
 

@@ -37,7 +37,11 @@ async fn run_until_refused(engine: &Engine, count: &mut u64) -> Error {
         match engine.run(count.to_string(), noisy, (*count, LENGTH)).await {
             Ok(_) => *count += 1,
             Err(error) => {
-                return assert_error::<()>(Err(error), ErrorKind::Storage, &["the disk is", "full"]);
+                return assert_error::<()>(
+                    Err(error),
+                    ErrorKind::Storage,
+                    &["the disk is", "full"],
+                );
             }
         }
     }
