@@ -42,6 +42,11 @@ pub enum Call {
 }
 
 impl Call {
+    #[inline]
+    pub fn payload_bytes(&self) -> usize {
+        self.input().map_or(0, |input| input.len())
+    }
+
     pub fn input(&self) -> Option<&Payload> {
         match self {
             Self::Step { input, .. } | Self::Function { input, .. } => Some(input),
@@ -143,13 +148,18 @@ pub enum Delivery {
 }
 
 impl Delivery {
+    #[inline]
     pub fn payload_bytes(&self) -> usize {
-        match self {
-            Self::Settled(_, Ok(value)) => value.len(),
-            Self::Settled(_, Err(failure)) => {
-                failure.message.len() + failure.value.as_ref().map_or(0, |value| value.len())
-            }
-            Self::Cancel => 0,
+        if let Self::Settled(_, outcome) = self { outcome_bytes(outcome) } else { 0 }
+    }
+}
+
+#[inline]
+pub(crate) fn outcome_bytes(outcome: &Outcome) -> usize {
+    match outcome {
+        Ok(value) => value.len(),
+        Err(failure) => {
+            failure.message.len() + failure.value.as_ref().map_or(0, |value| value.len())
         }
     }
 }

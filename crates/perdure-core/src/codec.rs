@@ -31,3 +31,23 @@ pub fn sequence<'a, T: Decode<'a, ()>>(
             .then(|| decoder.decode().inspect_err(|_| decoder.set_position(bytes.len())))
     })
 }
+
+/// A value with payloads beyond this is kept as it is, and encoded by the thread that writes it.
+/// Copying it would hold up every other run.
+pub const LARGE_BYTES: usize = 256 << 10;
+
+/// Encodes without a buffer: `sink` is given each piece, and a payload as it is.
+pub fn stream(value: &impl Encode<()>, sink: &mut dyn FnMut(&[u8])) {
+    struct Sink<'a>(&'a mut dyn FnMut(&[u8]));
+
+    impl minicbor::encode::Write for Sink<'_> {
+        type Error = std::convert::Infallible;
+
+        fn write_all(&mut self, bytes: &[u8]) -> Result<(), Self::Error> {
+            self.0(bytes);
+            Ok(())
+        }
+    }
+
+    minicbor::encode(value, Sink(sink)).expect("the sink cannot fail");
+}

@@ -22,8 +22,8 @@ pub use event::Event;
 pub use key::{Key, KeyMap, PartitionId};
 pub use message::{Message, PromiseRef};
 pub use state::{
-    Custody, Entry, Failing, Head, Journal, ParkCause, Parked, Partition, Pending, PendingStep,
-    Resident, Run,
+    Chunk, Custody, Entry, Failing, Head, Journal, ParkCause, Parked, Partition, Pending,
+    PendingStep, Resident, Run,
 };
 
 /// Milliseconds: since the Unix epoch for a moment, or a plain count for a duration.

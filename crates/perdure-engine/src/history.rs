@@ -1,7 +1,7 @@
 //! Reads a journal, wherever its chunks are.
 
 use perdure_core::checkpoint::layout;
-use perdure_core::{Entry, Incarnation, Key, Payload, Run, codec};
+use perdure_core::{Chunk, Entry, Incarnation, Key, Run, codec};
 use perdure_storage::{Error, Store};
 
 use crate::stored;
@@ -11,7 +11,7 @@ pub(crate) struct History {
     pub key: Key,
     pub incarnation: Incarnation,
     stored_chunks: u64,
-    rest: Vec<Payload>,
+    rest: Vec<Chunk>,
 }
 
 impl History {
@@ -21,7 +21,12 @@ impl History {
             key: key.clone(),
             incarnation: run.incarnation,
             stored_chunks: journal.stored_chunks(),
-            rest: journal.unstored().iter().cloned().chain([journal.tail().into()]).collect(),
+            rest: journal
+                .unstored()
+                .iter()
+                .cloned()
+                .chain([Chunk { entries: journal.tail().into(), large: None }])
+                .collect(),
         }
     }
 
@@ -40,6 +45,6 @@ impl History {
             let key = layout::chunk(&self.key, self.incarnation, number);
             read_chunk(&stored::required(store, what, &key)?)?;
         }
-        self.rest.iter().try_for_each(|chunk| read_chunk(chunk))
+        self.rest.iter().try_for_each(|chunk| read_chunk(&chunk.encode()))
     }
 }

@@ -5,6 +5,7 @@
 //! those on a real machine; a test can run them in any order, on any disk and clock.
 
 mod attempt;
+mod batch;
 mod driver;
 mod history;
 mod host;

@@ -5,8 +5,7 @@ use std::borrow::Cow;
 use super::layout::{self, Age, Manifest, Place, Stored, Wake};
 use super::pack;
 use crate::{
-    Incarnation, Journal, Key, KeyMap, Millis, Partition, PartitionId, Payload, Resident, Run,
-    codec,
+    Chunk, Incarnation, Journal, Key, KeyMap, Millis, Partition, PartitionId, Resident, Run, codec,
 };
 
 /// Finished runs share values of about this size, so each costs the store only one small key.
@@ -27,7 +26,7 @@ pub struct Changes {
     finished: KeyMap<(Option<Place>, u64)>,
     /// The journals of those of them whose chunks the store does not have yet.
     journals: KeyMap<Journal>,
-    chunks: Vec<(Vec<u8>, Payload)>,
+    chunks: Vec<(Vec<u8>, Chunk)>,
     values: Vec<(Vec<u8>, Option<Vec<u8>>)>,
     bytes: usize,
     /// Purged runs that are in the packs of earlier checkpoints.
@@ -165,7 +164,7 @@ impl Changes {
     ) {
         let Resident { key, run, stored_wake, .. } = resident;
         for (number, chunk) in (run.journal.stored_chunks()..).zip(run.journal.unstored()) {
-            self.bytes += chunk.len();
+            self.bytes += chunk.size();
             self.chunks.push((layout::chunk(key, run.incarnation, number), chunk.clone()));
         }
         if wake != *stored_wake {
@@ -199,7 +198,7 @@ impl Changes {
         for (number, pack) in (self.first_pack..).zip(&self.packs) {
             writes.push((layout::pack(number), (!pack::is_empty(pack)).then(|| pack.into())));
         }
-        writes.extend(self.chunks.iter().map(|(key, chunk)| (key.clone(), Some(chunk[..].into()))));
+        writes.extend(self.chunks.iter().map(|(key, chunk)| (key.clone(), Some(chunk.encode()))));
         writes.extend(removals);
         writes.sort_by(|a, b| a.0.cmp(&b.0));
         writes.dedup_by(|later, earlier| later.0 == earlier.0);

@@ -24,7 +24,8 @@ pub use steps::{StepFailed, StepSettled};
 pub use timers::TimersFired;
 pub use turn::Turn;
 
-use crate::{Effect, Key, Partition, PartitionId, Resident};
+use crate::call::outcome_bytes;
+use crate::{Call, Effect, Key, Message, Partition, PartitionId, Resident};
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode, IntoStaticStr, VariantNames)]
 #[cbor(flat)]
@@ -62,7 +63,7 @@ pub enum Event {
 }
 
 /// An event as the log holds it.
-#[derive(Debug, Encode, Decode)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct Record {
     #[n(0)]
     pub partition: PartitionId,
@@ -83,6 +84,26 @@ impl Event {
             Self::Start(_) => None,
             Self::Received(event) => event.message.needs(),
             _ => self.subject(),
+        }
+    }
+
+    #[inline]
+    pub fn payload_bytes(&self) -> usize {
+        match self {
+            Self::Start(start) => start.input.len(),
+            Self::Turn(turn) => turn
+                .calls
+                .iter()
+                .map(Call::payload_bytes)
+                .chain(turn.returned.iter().map(outcome_bytes))
+                .sum(),
+            Self::StepSettled(step) => outcome_bytes(&step.outcome),
+            Self::Received(received) => match &*received.message {
+                Message::Start { input, .. } => input.len(),
+                Message::Settle { outcome, .. } => outcome_bytes(outcome),
+                Message::Cancel { .. } => 0,
+            },
+            _ => 0,
         }
     }
 

@@ -1,5 +1,8 @@
 //! One run's turns, deliveries and calls in order, as bytes cut into append-only chunks.
 
+use std::borrow::Cow;
+use std::sync::Arc;
+
 use minicbor::{Decode, Encode};
 
 use crate::{Call, CallId, Delivery, Millis, Payload, codec};
@@ -21,18 +24,51 @@ pub enum Entry {
     Cancelled(#[n(0)] CallId),
 }
 
+/// A finished part of a journal.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Chunk {
+    pub entries: Payload,
+    /// A large entry ends its chunk, and is not encoded until it is stored.
+    pub large: Option<Arc<Entry>>,
+}
+
+impl Entry {
+    #[inline]
+    fn payload_bytes(&self) -> usize {
+        match self {
+            Self::Delivered(delivery) => delivery.payload_bytes(),
+            Self::Called(call) => call.payload_bytes(),
+            Self::Turn(_) | Self::Cancelled(_) => 0,
+        }
+    }
+}
+
+impl Chunk {
+    pub fn size(&self) -> usize {
+        self.entries.len() + self.large.as_deref().map_or(0, Entry::payload_bytes)
+    }
+
+    pub fn encode(&self) -> Cow<'_, [u8]> {
+        let Some(large) = &self.large else { return Cow::Borrowed(&self.entries) };
+        let mut bytes = Vec::with_capacity(self.size() + CHUNK_BYTES);
+        bytes.extend_from_slice(&self.entries);
+        codec::append(&mut bytes, &**large);
+        bytes.into()
+    }
+}
+
 #[derive(Clone, Debug, Default, Encode, Decode)]
 pub struct Journal {
     #[n(0)]
     chunks: u64,
-    /// The size of the finished chunks.
+    /// Roughly the size of the finished chunks.
     #[n(1)]
     chunk_bytes: u64,
     #[cbor(n(2), with = "minicbor::bytes")]
     tail: Vec<u8>,
     /// The last of the finished chunks: those that the store may not have yet.
     #[cbor(skip)]
-    unstored: Vec<Payload>,
+    unstored: Vec<Chunk>,
     #[cbor(skip)]
     unstored_bytes: usize,
 }
@@ -44,14 +80,21 @@ impl Journal {
             // Enough for a typical short run, which then never grows the buffer.
             self.tail.reserve(384);
         }
+        if entry.payload_bytes() > codec::LARGE_BYTES {
+            return self.finish_chunk(Some(Arc::new(entry.clone())));
+        }
         codec::append(&mut self.tail, entry);
         if self.tail.len() >= CHUNK_BYTES {
-            let chunk = std::mem::take(&mut self.tail);
-            self.unstored_bytes += chunk.len();
-            self.unstored.push(chunk[..].into());
-            self.chunks += 1;
-            self.chunk_bytes += chunk.len() as u64;
+            self.finish_chunk(None);
         }
+    }
+
+    fn finish_chunk(&mut self, large: Option<Arc<Entry>>) {
+        let chunk = Chunk { entries: std::mem::take(&mut self.tail)[..].into(), large };
+        self.chunks += 1;
+        self.chunk_bytes += chunk.size() as u64;
+        self.unstored_bytes += chunk.size();
+        self.unstored.push(chunk);
     }
 
     /// How many finished chunks the journal has.
@@ -65,7 +108,7 @@ impl Journal {
     }
 
     /// The finished chunks that follow the stored ones.
-    pub fn unstored(&self) -> &[Payload] {
+    pub fn unstored(&self) -> &[Chunk] {
         &self.unstored
     }
 
@@ -77,10 +120,11 @@ impl Journal {
     /// Lets go of the first `chunks` chunks, which the store now has.
     pub fn forget_stored(&mut self, chunks: u64) {
         let stored = chunks.saturating_sub(self.stored_chunks()) as usize;
-        self.unstored_bytes -= self.unstored.drain(..stored).map(|c| c.len()).sum::<usize>();
+        self.unstored_bytes -=
+            self.unstored.drain(..stored).map(|chunk| chunk.size()).sum::<usize>();
     }
 
-    /// How much a replay would read.
+    /// Roughly how much a replay would read.
     pub fn length(&self) -> u64 {
         self.chunk_bytes + self.tail.len() as u64
     }

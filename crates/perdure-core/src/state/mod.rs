@@ -7,7 +7,7 @@ mod pending;
 mod run;
 mod suspicion;
 
-pub use journal::{Entry, Journal};
+pub use journal::{Chunk, Entry, Journal};
 pub use partition::{Head, Partition, Resident};
 pub use pending::{Failing, Pending, PendingStep};
 pub use run::{ParkCause, Parked, Run};

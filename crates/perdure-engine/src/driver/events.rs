@@ -1,7 +1,7 @@
 //! The one path by which state changes: queue the event for the log, apply it, route its effects.
 
 use perdure_core::event::Record;
-use perdure_core::{Effect, Event, Key, Pipelining, codec};
+use perdure_core::{Effect, Event, Key, Pipelining};
 
 use super::Driver;
 use super::commits::Held;
@@ -21,7 +21,7 @@ impl Driver {
         let partition = &mut self.partitions.0[index];
         let position = partition.head.position + 1;
         let record = Record { partition: partition.head.id, position, event };
-        codec::append(self.commits.open_bytes(), &record);
+        self.commits.push(&record);
         self.checkpoints.count_event();
 
         let mut effects = std::mem::take(&mut self.effects);

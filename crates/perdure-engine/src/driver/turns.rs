@@ -96,7 +96,7 @@ impl Driver {
                 self.memory.discard(coroutine);
             }
             Ok((turn, coroutine)) => {
-                let inputs = turn.calls.iter().filter_map(Call::input).map(|input| input.len());
+                let inputs = turn.calls.iter().map(Call::payload_bytes);
                 let unsettled = resident.run.pending.input_bytes() + inputs.sum::<usize>();
                 resident.local.coroutine = coroutine;
                 if unsettled <= MAX_UNSETTLED_BYTES {

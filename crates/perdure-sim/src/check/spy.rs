@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use perdure_storage::{Appended, Log, LogPosition, Result, Storage, Verdict};
+use perdure_storage::{Appended, Log, LogPosition, Pieces, Result, Storage, Verdict};
 
 use super::Record;
 use crate::Mishap;
@@ -40,14 +40,15 @@ impl Log for Spy {
         Ok(bytes)
     }
 
-    fn append(&mut self, batch: &[u8]) -> Result<Appended> {
+    fn append_pieces(&mut self, pieces: Pieces<'_>) -> Result<Appended> {
         if let Some(position) = self.trim.take_if(|_| self.faults.lock().random.u8(..3) > 0) {
             self.log.trim(position)?;
         } else if self.trim.is_some() {
             self.faults.lock().note(Mishap::TrimPutOff);
         }
-        let appended = self.log.append(batch)?;
-        self.record.lock().add(batch, false);
+        let (appended, mut batch) = (self.log.append_pieces(pieces)?, Vec::new());
+        pieces(&mut |piece| batch.extend_from_slice(piece));
+        self.record.lock().add(&batch, false);
         Ok(appended)
     }
 

@@ -34,7 +34,10 @@ pub fn compare_store(record: &Record) {
             };
         assert!(codec::encode(&stored) == codec::encode(run), "{stored:?} is stored for {run:?}");
         for (chunk, entries) in layout::chunks(key, run).zip(run.journal.unstored()) {
-            assert!(read(chunk)[..] == entries[..], "the stored journal of run {key} differs");
+            assert!(
+                read(chunk)[..] == *entries.encode(),
+                "the stored journal of run {key} differs"
+            );
         }
         if let Some(due) = run.wake() {
             read(

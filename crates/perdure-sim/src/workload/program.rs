@@ -137,6 +137,10 @@ fn step(random: &mut Rng) -> Step {
         max_attempts: (random.u8(..4) == 0).then(|| random.u32(1..4)),
         is_declined: random.u8(..10) == 0,
         kills: random.u8(..100) == 0,
-        padding: if random.u8(..8) == 0 { random.usize(..12_000) } else { 0 },
+        padding: match random.u32(..1000) {
+            0 => perdure_core::codec::LARGE_BYTES,
+            1..125 => random.usize(..12_000),
+            _ => 0,
+        },
     }
 }
