@@ -21,6 +21,7 @@ mod stored;
 pub mod threads;
 
 pub use attempt::{Attempt, AttemptEnd, StepResult, StopSignal, Work};
+pub use batch::BatchReader;
 pub use driver::{Driver, Input, Now};
 pub use host::{Activation, Coroutine, Host, Produced, panic_message};
 pub use job::{Done, Job, Services};

@@ -18,6 +18,7 @@ pub enum Rare {
     StepOutOfPatience,
     ResumedOnOpening,
     ParkedAsKiller,
+    PayloadWrittenInPieces,
     DiskNearlyFull,
     CommitRetried,
     CheckpointRetried,

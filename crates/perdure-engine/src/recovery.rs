@@ -1,12 +1,12 @@
 //! Rebuilds the partitions from the checkpoint and the log's tail.
 
+use perdure_core::Partition;
 use perdure_core::checkpoint::Changes;
 use perdure_core::event::Record;
-use perdure_core::{Partition, codec};
 use perdure_storage::{Rejected, Result, Storage, Store, Verdict};
 
 use crate::driver::Local;
-use crate::{Driver, Now, Settings, stored};
+use crate::{BatchReader, Driver, Now, Settings, stored};
 
 /// The state as of the log's end, before any work has been derived from it.
 pub(crate) struct Recovered {
@@ -44,14 +44,19 @@ impl Recovered {
             bytes: 0,
         };
         let from = manifest.map(|manifest| manifest.log_position);
-        state.bytes = log.replay(from, &mut |batch| state.fold(store, batch))?;
+        // The checkpoint reflects the whole of the batch that it names.
+        let (mut reader, mut is_reflected) = (BatchReader::default(), from.is_some());
+        state.bytes = log.replay(from, &mut |batch| match std::mem::take(&mut is_reflected) {
+            true => Ok(()),
+            false => state.fold(store, &mut reader, batch),
+        })?;
         Ok(state)
     }
 
     /// Applies a batch exactly as the driver did, and drops the effects.
-    fn fold(&mut self, store: &dyn Store, batch: &[u8]) -> Verdict {
+    fn fold(&mut self, store: &dyn Store, reader: &mut BatchReader, batch: &[u8]) -> Verdict {
         let mut effects = Vec::new();
-        for record in codec::sequence::<Record>(batch) {
+        for record in reader.records(batch) {
             let malformed = |detail: String| Rejected::Malformed(detail);
             let Record { partition: id, position, event } =
                 record.map_err(|error| malformed(format!("an event is unreadable: {error}")))?;

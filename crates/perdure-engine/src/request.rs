@@ -35,6 +35,12 @@ pub enum Ask {
     },
 }
 
+impl Ask {
+    pub(crate) fn payload(&self) -> Option<&Payload> {
+        if let Self::Start { input, .. } = self { Some(input) } else { None }
+    }
+}
+
 /// Sent only once everything that it reveals is durable.
 pub type Reply = oneshot::Sender<Result<Answer, Refusal>>;
 

@@ -20,6 +20,8 @@ pub struct Settings {
     pub checks_replay: bool,
     /// New runs are let in beside this few, however large, so that one giant cannot shut others out.
     pub few_runs: usize,
+    /// A larger payload goes to the log in pieces of this size, one in each batch.
+    pub piece_bytes: usize,
     /// Added to each commit, to stand in for slower storage.
     pub commit_delay: Duration,
 }
@@ -36,6 +38,7 @@ impl Default for Settings {
             retention: None,
             checks_replay: false,
             few_runs: 32,
+            piece_bytes: 1 << 20,
             commit_delay: Duration::ZERO,
         }
     }

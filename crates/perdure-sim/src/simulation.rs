@@ -283,6 +283,7 @@ impl Simulation {
                 .choice([None, None, Some(0), Some(500)])
                 .unwrap()
                 .map(Duration::from_millis),
+            piece_bytes: random.choice([3000, 100_000]).unwrap(),
             checks_replay: true,
             commit_delay: Duration::ZERO,
         }

@@ -47,7 +47,7 @@ fn sample(seed: u64) -> (u16, Values, Vec<Vec<u8>>) {
         Ok(())
     });
     replayed.unwrap();
-    (storage.identity.partitions, values, batches)
+    (storage.identity.partitions, values, batches.split_off(usize::from(from.is_some())))
 }
 
 fn manifest(values: &mut Values) -> Option<&mut Vec<u8>> {

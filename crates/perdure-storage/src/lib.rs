@@ -41,9 +41,6 @@ pub enum Rejected {
     Failed(Error),
 }
 
-/// Gives bytes to a sink piece by piece, and the same each time, so large ones need no copy.
-pub type Pieces<'a> = &'a dyn Fn(&mut dyn FnMut(&[u8]));
-
 /// An ordered sequence of batches, durable as a prefix.
 pub trait Log: Send {
     /// Reads the batch at `from`, or the first ever, and all that follow, and makes them durable.
@@ -56,11 +53,7 @@ pub trait Log: Send {
 
     /// Returns once the batch is durable. After [`Error::Full`] the same batch may be offered
     /// again; after any other error the log must be dropped.
-    fn append_pieces(&mut self, batch: Pieces<'_>) -> Result<Appended>;
-
-    fn append(&mut self, batch: &[u8]) -> Result<Appended> {
-        self.append_pieces(&|sink| sink(batch))
-    }
+    fn append(&mut self, batch: &[u8]) -> Result<Appended>;
 
     /// Allows the batches before `position` to be discarded.
     fn trim(&mut self, position: LogPosition) -> Result<()>;

@@ -59,7 +59,7 @@ fn a_torn_last_batch_is_dropped_and_written_over() {
     fs::remove_file(directory.path().join("mark")).unwrap();
     let (mut log, found) = open(directory.path(), None).unwrap();
     assert_eq!(found, [0, 1]);
-    log.append(&vec![9; 9 << 20]).unwrap();
+    log.append(&[9; 20 * BLOCK]).unwrap();
     log.append(&[10]).unwrap();
     assert_eq!(open(directory.path(), None).unwrap().1, [0, 1, 9, 10]);
 }

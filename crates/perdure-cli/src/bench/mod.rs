@@ -49,6 +49,9 @@ pub struct Options {
     /// How long finished runs are kept [default: for ever]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     retention: Option<Duration>,
+    /// End as a killed process would, so that the next command on --store has to recover
+    #[arg(long, requires = "store")]
+    no_shutdown: bool,
     #[arg(long, hide = true)]
     prepare: bool,
     /// Print one line of JSON
@@ -115,7 +118,10 @@ async fn measure(options: &Options, store: &Path) -> Result<Report> {
     };
     extra.push(opening);
     let after = bench.last_counters.unwrap_or(Counters::read(&bench.engine));
-    bench.engine.shutdown().await?;
+    match options.no_shutdown {
+        true => std::mem::forget(bench.engine),
+        false => bench.engine.shutdown().await?,
+    }
     let mut report =
         Report::new(serde_json::to_value(options.workload)?, &measured, extra, [before, after]);
     report.add_trend(&measured, &samples);

@@ -4,8 +4,10 @@ use std::borrow::Cow;
 
 use super::layout::{self, Age, Manifest, Place, Stored, Wake};
 use super::pack;
+use crate::call::outcome_bytes;
 use crate::{
-    Chunk, Incarnation, Journal, Key, KeyMap, Millis, Partition, PartitionId, Resident, Run, codec,
+    Chunk, Head, Incarnation, Journal, Key, KeyMap, Millis, Partition, PartitionId, Resident, Run,
+    codec,
 };
 
 /// Finished runs share values of about this size, so each costs the store only one small key.
@@ -20,7 +22,7 @@ pub type Write<'a> = (Vec<u8>, Option<Cow<'a, [u8]>>);
 #[derive(Debug, Default)]
 pub struct Changes {
     first_pack: u64,
-    packs: Vec<Vec<u8>>,
+    packs: Vec<Pack>,
     runs_in_last_pack: u32,
     /// Each finished run's place, or none if it was purged, and a mark of the caller's choosing.
     finished: KeyMap<(Option<Place>, u64)>,
@@ -28,6 +30,9 @@ pub struct Changes {
     journals: KeyMap<Journal>,
     chunks: Vec<(Vec<u8>, Chunk)>,
     values: Vec<(Vec<u8>, Option<Vec<u8>>)>,
+    /// These are encoded by the thread that writes them, as they may hold large payloads.
+    heads: Vec<Head>,
+    large_runs: Vec<(Key, Run)>,
     bytes: usize,
     /// Purged runs that are in the packs of earlier checkpoints.
     pub purged: Vec<(Key, Incarnation)>,
@@ -35,6 +40,12 @@ pub struct Changes {
     pub freed_bytes: u64,
     /// The packs below this number are to be deleted.
     pub expired_packs: u64,
+}
+
+#[derive(Debug)]
+enum Pack {
+    Encoded(Vec<u8>),
+    Large(Box<(Key, Run)>),
 }
 
 /// What became of a run that the store does not know the end of yet.
@@ -88,16 +99,24 @@ impl Changes {
     }
 
     fn archive<L>(&mut self, partition: PartitionId, resident: &Resident<L>, mark: u64) {
-        if self.packs.last().is_none_or(|pack| pack.len() >= PACK_BYTES) {
-            self.packs.push(Vec::with_capacity(PACK_BYTES + PACK_BYTES / 16));
+        let Resident { key, run, .. } = resident;
+        let has_room =
+            matches!(self.packs.last(), Some(Pack::Encoded(pack)) if pack.len() < PACK_BYTES);
+        if run.is_large() {
+            self.packs.push(Pack::Large(Box::new((key.clone(), run.clone()))));
+            self.bytes += run.memory() + run.returned.as_ref().map_or(0, outcome_bytes);
+            self.runs_in_last_pack = 0;
+        } else if !has_room {
+            self.packs.push(Pack::Encoded(Vec::with_capacity(PACK_BYTES + PACK_BYTES / 16)));
             self.runs_in_last_pack = 0;
         }
         let place = Place { pack: self.next_pack() - 1, index: self.runs_in_last_pack };
-        let pack = self.packs.last_mut().expect("there is a pack");
-        let before = pack.len();
-        pack::push(pack, &resident.key, &resident.run);
+        if let Some(Pack::Encoded(pack)) = self.packs.last_mut() {
+            let before = pack.len();
+            pack::push(pack, key, run);
+            self.bytes += pack.len() - before + ENTRY_BYTES;
+        }
         self.runs_in_last_pack += 1;
-        self.bytes += pack.len() - before + ENTRY_BYTES;
         self.finished.insert(resident.key.clone(), (Some(place), mark));
         if !resident.run.journal.unstored().is_empty() {
             self.journals.insert(resident.key.clone(), resident.run.journal.clone());
@@ -108,7 +127,12 @@ impl Changes {
     fn purge<L>(&mut self, Resident { key, run, .. }: &Resident<L>, mark: u64) {
         if let Some((Some(place), _)) = self.finished.insert(key.clone(), (None, mark)) {
             let pack = &mut self.packs[(place.pack - self.first_pack) as usize];
-            *pack = pack::without(pack, place.index).expect("this process encoded it");
+            *pack = Pack::Encoded(match pack {
+                Pack::Encoded(pack) => {
+                    pack::without(pack, place.index).expect("this process encoded it")
+                }
+                Pack::Large(_) => pack::EMPTIED.to_vec(),
+            });
         } else {
             self.purged.push((key.clone(), run.incarnation));
             // Its pack will be read and written again.
@@ -122,8 +146,12 @@ impl Changes {
     pub fn finished(&self, key: &Key) -> Option<Finished> {
         let &(place, mark) = self.finished.get(key)?;
         let read = |place: Place| {
-            let pack = &self.packs[(place.pack - self.first_pack) as usize];
-            let run = pack::read(pack, place.index, key).expect("this process encoded it");
+            let run = match &self.packs[(place.pack - self.first_pack) as usize] {
+                Pack::Encoded(pack) => {
+                    pack::read(pack, place.index, key).expect("this process encoded it")
+                }
+                Pack::Large(large) => large.1.clone(),
+            };
             Run { journal: self.journals.get(key).cloned().unwrap_or(run.journal), ..run }
         };
         Some(Finished { run: place.map(read), mark })
@@ -144,10 +172,13 @@ impl Changes {
     ) {
         let id = partition.head.id;
         self.expired_packs = self.expired_packs.max(partition.head.expired_packs);
-        self.values.push((layout::head(id), Some(codec::encode(&partition.head))));
+        self.heads.push(partition.head.clone());
         for resident in partition.runs.values_mut().filter(|resident| resident.changed) {
-            let value = codec::encode(&Stored::Live(&resident.run));
-            self.values.push((layout::run(&resident.key), Some(value)));
+            if resident.run.is_large() {
+                self.large_runs.push((resident.key.clone(), resident.run.clone()));
+            } else {
+                self.values.push((layout::run(&resident.key), Some(live(&resident.run))));
+            }
             let wake = resident.run.wake();
             self.add_chunks_and_wake(id, resident, wake);
             resident.stored_wake = wake;
@@ -187,6 +218,12 @@ impl Changes {
         let mut writes: Vec<Write<'_>> =
             Vec::with_capacity(self.finished.len() + self.values.len());
         writes.push((layout::MANIFEST.to_vec(), Some(codec::encode(&manifest).into())));
+        writes.extend(
+            self.heads.iter().map(|head| (layout::head(head.id), Some(codec::encode(head).into()))),
+        );
+        writes.extend(
+            self.large_runs.iter().map(|(key, run)| (layout::run(key), Some(live(run).into()))),
+        );
         // Newest first, because the sort is stable and the first write of a key is the one kept.
         for (key, value) in self.values.iter().rev() {
             writes.push((key.clone(), value.as_deref().map(Cow::Borrowed)));
@@ -196,7 +233,11 @@ impl Changes {
             writes.push((layout::run(key), value));
         }
         for (number, pack) in (self.first_pack..).zip(&self.packs) {
-            writes.push((layout::pack(number), (!pack::is_empty(pack)).then(|| pack.into())));
+            let value = match pack {
+                Pack::Encoded(pack) => (!pack::is_empty(pack)).then(|| pack.into()),
+                Pack::Large(large) => Some(pack::of_one(&large.0, &large.1).into()),
+            };
+            writes.push((layout::pack(number), value));
         }
         writes.extend(self.chunks.iter().map(|(key, chunk)| (key.clone(), Some(chunk.encode()))));
         writes.extend(removals);
@@ -204,4 +245,8 @@ impl Changes {
         writes.dedup_by(|later, earlier| later.0 == earlier.0);
         writes
     }
+}
+
+fn live(run: &Run) -> Vec<u8> {
+    codec::encode(&Stored::Live(run))
 }

@@ -6,6 +6,8 @@ use crate::codec::{self, DecodeError};
 use crate::{Key, Run};
 
 const LENGTH_BYTES: usize = 4;
+/// A pack whose one run was purged.
+pub(super) const EMPTIED: [u8; LENGTH_BYTES] = [0; LENGTH_BYTES];
 
 pub(super) fn push(pack: &mut Vec<u8>, key: &Key, run: &Run) {
     let start = pack.len() + LENGTH_BYTES;
@@ -13,6 +15,12 @@ pub(super) fn push(pack: &mut Vec<u8>, key: &Key, run: &Run) {
     codec::append(pack, &(key, run));
     let length = u32::try_from(pack.len() - start).expect("a finished run is under 4 GiB");
     pack[start - LENGTH_BYTES..start].copy_from_slice(&length.to_le_bytes());
+}
+
+pub(super) fn of_one(key: &Key, run: &Run) -> Vec<u8> {
+    let mut pack = Vec::new();
+    push(&mut pack, key, run);
+    pack
 }
 
 /// The first error ends the sequence.

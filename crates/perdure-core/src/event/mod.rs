@@ -24,8 +24,7 @@ pub use steps::{StepFailed, StepSettled};
 pub use timers::TimersFired;
 pub use turn::Turn;
 
-use crate::call::outcome_bytes;
-use crate::{Call, Effect, Key, Message, Partition, PartitionId, Resident};
+use crate::{Effect, Key, Partition, PartitionId, Resident};
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode, IntoStaticStr, VariantNames)]
 #[cbor(flat)]
@@ -84,26 +83,6 @@ impl Event {
             Self::Start(_) => None,
             Self::Received(event) => event.message.needs(),
             _ => self.subject(),
-        }
-    }
-
-    #[inline]
-    pub fn payload_bytes(&self) -> usize {
-        match self {
-            Self::Start(start) => start.input.len(),
-            Self::Turn(turn) => turn
-                .calls
-                .iter()
-                .map(Call::payload_bytes)
-                .chain(turn.returned.iter().map(outcome_bytes))
-                .sum(),
-            Self::StepSettled(step) => outcome_bytes(&step.outcome),
-            Self::Received(received) => match &*received.message {
-                Message::Start { input, .. } => input.len(),
-                Message::Settle { outcome, .. } => outcome_bytes(outcome),
-                Message::Cancel { .. } => 0,
-            },
-            _ => 0,
         }
     }
 

@@ -4,7 +4,7 @@ use super::Changed;
 use super::edit::Edit;
 use crate::{
     Call, CallId, Delivery, Effect, Entry, Failure, Key, Message, Millis, Outcome, Partition,
-    Pending, PendingStep,
+    Payload, Pending, PendingStep,
 };
 
 /// One activation of a run: what it consumed and what it produced commit together.
@@ -30,6 +30,11 @@ pub struct Turn {
 }
 
 impl Turn {
+    #[inline]
+    pub fn payloads(&self) -> impl Iterator<Item = &Payload> {
+        self.calls.iter().filter_map(Call::input).chain(self.returned.iter().flatten())
+    }
+
     pub(super) fn apply<'a, L>(
         self,
         partition: &'a mut Partition<L>,

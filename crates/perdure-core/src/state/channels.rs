@@ -6,7 +6,7 @@ use minicbor::{Decode, Encode};
 
 use crate::{Effect, Message, PartitionId};
 
-#[derive(Debug, Default, Encode, Decode)]
+#[derive(Clone, Debug, Default, Encode, Decode)]
 pub struct Channels {
     #[n(0)]
     outboxes: BTreeMap<PartitionId, Outbox>,
@@ -15,7 +15,7 @@ pub struct Channels {
     received: BTreeMap<PartitionId, u64>,
 }
 
-#[derive(Debug, Default, Encode, Decode)]
+#[derive(Clone, Debug, Default, Encode, Decode)]
 struct Outbox {
     /// How many messages were acknowledged, which is also the number of the first one kept.
     #[n(0)]

@@ -14,7 +14,7 @@ pub struct Partition<L> {
     pub is_checked: bool,
 }
 
-#[derive(Debug, Default, Encode, Decode)]
+#[derive(Clone, Debug, Default, Encode, Decode)]
 pub struct Head {
     #[n(0)]
     pub id: PartitionId,

@@ -6,6 +6,8 @@ use minicbor::{Decode, Encode};
 
 use super::pending::PendingCalls;
 use super::suspicion::Suspicion;
+use crate::call::outcome_bytes;
+use crate::codec::LARGE_BYTES;
 use crate::{
     CallId, Delivery, Effect, Incarnation, Journal, Key, Millis, Outcome, Payload, PromiseRef,
     Text, json,
@@ -173,6 +175,14 @@ impl Run {
             let deliveries = self.consumed + self.inbox.len() as u64;
             effects.push(Effect::Turn { run: key.clone(), deliveries });
         }
+    }
+
+    /// Whether encoding it would hold up other runs.
+    #[inline]
+    pub(crate) fn is_large(&self) -> bool {
+        let inbox: usize = self.inbox.iter().map(Delivery::payload_bytes).sum();
+        let returned = self.returned.as_ref().map_or(0, outcome_bytes);
+        self.input.len() + self.pending.input_bytes() + inbox + returned > LARGE_BYTES
     }
 
     /// Roughly how many bytes the run occupies.

@@ -138,15 +138,24 @@ impl Checkpoints {
         self.trim.take()
     }
 
-    fn has_grown(&self, settings: &Settings, times: u64) -> bool {
-        self.bytes >= settings.checkpoint_bytes.saturating_mul(times)
+    fn has_grown(&self, settings: &Settings, times: u64, excused: usize) -> bool {
+        self.bytes.saturating_sub(excused as u64) >= settings.checkpoint_bytes.saturating_mul(times)
             || self.events >= settings.checkpoint_events.saturating_mul(times)
-            || self.open.memory() >= settings.checkpoint_memory() * times as usize
+            || self.open.memory().saturating_sub(excused)
+                >= settings.checkpoint_memory() * times as usize
     }
 
-    /// Whether new runs must wait, so that the log and the time to recover stay bounded.
-    pub fn is_far_behind(&self, settings: &Settings) -> bool {
-        self.frozen.is_some() && self.has_grown(settings, 2)
+    /// Whether large payloads must wait. A checkpoint that fails would keep them waiting for ever.
+    pub fn is_behind(&self, settings: &Settings) -> bool {
+        self.frozen.as_ref().is_some_and(|frozen| frozen.error.is_none())
+            && self.has_grown(settings, 1, 0)
+    }
+
+    /// Whether new runs must wait, so that the log and the time to recover stay bounded. They do
+    /// not wait for `large_payloads`, which are held back by themselves.
+    pub fn is_far_behind(&self, settings: &Settings, large_payloads: usize) -> bool {
+        let excused = if self.failure().is_some() { 0 } else { large_payloads };
+        self.frozen.is_some() && self.has_grown(settings, 2, excused)
     }
 
     /// Why the checkpoint cannot be written, if it cannot.
@@ -157,10 +166,18 @@ impl Checkpoints {
 
 impl Driver {
     pub(super) fn freeze_deadline(&self) -> Option<Duration> {
+        Some(self.freeze_wanted_at()?.max(self.staging.allows_freeze_at()?))
+    }
+
+    pub(super) fn wants_freeze(&self) -> bool {
+        self.freeze_wanted_at().is_some_and(|at| at <= self.now.steady)
+    }
+
+    fn freeze_wanted_at(&self) -> Option<Duration> {
         let checkpoints = &self.checkpoints;
         if checkpoints.frozen.is_some() || checkpoints.events == 0 {
             None
-        } else if checkpoints.has_grown(&self.settings, 1) {
+        } else if checkpoints.has_grown(&self.settings, 1, 0) {
             Some(Duration::ZERO)
         } else {
             let idle = checkpoints.last_change.checked_add(self.settings.checkpoint_idle);
@@ -176,6 +193,7 @@ impl Driver {
         if self.freeze_deadline().is_none_or(|at| at > self.now.steady) {
             return;
         }
+        self.staging.on_freeze();
         let batch = self.commits.open_number();
         let checkpoints = &mut self.checkpoints;
         let next = checkpoints.open.successor();

@@ -4,11 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use perdure_core::Effect;
-use perdure_core::event::Record;
 use perdure_storage::{Error, Log};
 
 use super::Driver;
-use crate::batch::Batch;
 use crate::job::storage::{Commit, Committed};
 use crate::{Answer, Job, Rare, Refusal, Reply};
 
@@ -27,13 +25,13 @@ pub(super) enum Held {
 pub(super) struct Commits {
     /// Absent while a job has it.
     log: Option<Box<dyn Log>>,
-    open: Batch,
+    open: Vec<u8>,
     open_number: u64,
     open_held: Vec<Held>,
     /// The batch before the open one is the only other that may not be durable.
     closed_held: Vec<Held>,
     durable_number: u64,
-    spare: Batch,
+    spare: Vec<u8>,
     /// Set while the closed batch does not fit on the disk.
     full: Option<Full>,
     seal_at: Option<Duration>,
@@ -43,7 +41,7 @@ pub(super) struct Commits {
 struct Full {
     error: Arc<Error>,
     /// Absent while it is being tried again.
-    batch: Option<Batch>,
+    batch: Option<Vec<u8>>,
     retry_at: Duration,
 }
 
@@ -51,21 +49,20 @@ impl Commits {
     pub fn new(log: Box<dyn Log>) -> Self {
         Self {
             log: Some(log),
-            open: Batch::default(),
+            open: Vec::new(),
             open_number: 1,
             open_held: Vec::new(),
             closed_held: Vec::new(),
             durable_number: 0,
-            spare: Batch::default(),
+            spare: Vec::new(),
             full: None,
             seal_at: None,
             bytes: 0,
         }
     }
 
-    #[inline]
-    pub fn push(&mut self, record: &Record) {
-        self.open.push(record);
+    pub fn open_bytes(&mut self) -> &mut Vec<u8> {
+        &mut self.open
     }
 
     pub fn open_number(&self) -> u64 {
@@ -77,7 +74,7 @@ impl Commits {
     }
 
     pub fn is_far_behind(&self) -> bool {
-        self.open.size() > MAX_OPEN_BYTES
+        self.open.len() > MAX_OPEN_BYTES
     }
 
     pub fn full_disk(&self) -> Option<Refusal> {
@@ -155,7 +152,7 @@ impl Driver {
         }
     }
 
-    pub(super) fn on_committed(&mut self, Committed { log, batch, result }: Committed) {
+    pub(super) fn on_committed(&mut self, Committed { log, mut batch, result }: Committed) {
         self.commits.log = Some(log);
         let appended = match result {
             Ok(appended) => appended,
@@ -173,7 +170,10 @@ impl Driver {
         commits.bytes += appended.bytes;
         commits.seal_at = (!batch.is_empty()).then(|| self.now.steady + SEAL_AFTER);
         self.checkpoints.on_durable(appended, !batch.is_empty(), self.now.steady);
-        commits.spare = batch.recycled(2 * MAX_OPEN_BYTES);
+        if batch.capacity() <= 2 * MAX_OPEN_BYTES {
+            batch.clear();
+            commits.spare = batch;
+        }
         let mut released = std::mem::take(&mut commits.closed_held);
         for held in released.drain(..) {
             match held {
@@ -189,7 +189,7 @@ impl Driver {
     }
 
     /// The batch is kept and tried again, so the runs in memory lose nothing.
-    fn on_full_disk(&mut self, error: Error, batch: Batch) {
+    fn on_full_disk(&mut self, error: Error, batch: Vec<u8>) {
         if !self.is_working() {
             return self.fail(error);
         }
@@ -202,6 +202,7 @@ impl Driver {
         let refusal = Refusal::Storage(error);
         self.commits.refuse_held_replies(&refusal);
         self.checkpoints.refuse_all(&refusal);
+        self.stop_staging();
     }
 
     /// How many batches have been synced, and how much of the log they took.
@@ -211,6 +212,6 @@ impl Driver {
 
     /// Whether the next commit is small and nothing else could be done while it is under way.
     pub fn has_only_a_small_commit(&self) -> bool {
-        self.commits.open.size() < 4096 && self.steps.is_idle() && !self.has_turns()
+        self.commits.open.len() < 4096 && self.steps.is_idle() && !self.has_turns()
     }
 }

@@ -5,6 +5,7 @@ use perdure_core::{Effect, Event, Key, Pipelining};
 
 use super::Driver;
 use super::commits::Held;
+use crate::batch;
 
 impl Driver {
     #[inline]
@@ -21,7 +22,7 @@ impl Driver {
         let partition = &mut self.partitions.0[index];
         let position = partition.head.position + 1;
         let record = Record { partition: partition.head.id, position, event };
-        self.commits.push(&record);
+        batch::push_record(self.commits.open_bytes(), &record, &self.staging.written);
         self.checkpoints.count_event();
 
         let mut effects = std::mem::take(&mut self.effects);

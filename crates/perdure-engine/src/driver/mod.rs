@@ -12,6 +12,7 @@ mod removal;
 mod requests;
 mod room;
 mod shutdown;
+mod staging;
 mod steps;
 mod suspects;
 mod timers;
@@ -26,6 +27,7 @@ use perdure_core::{
 use perdure_storage::Storage;
 use strum::EnumCount;
 
+use self::staging::Bulky;
 use crate::recovery::Recovered;
 use crate::{AttemptEnd, Coroutine, Done, Job, Rare, Refusal, Reply, Request, Settings};
 
@@ -115,6 +117,7 @@ pub struct Driver {
     suspects: suspects::Suspects,
     removal: removal::Removal,
     room: room::Room,
+    staging: staging::Staging,
     reached: [u64; Rare::COUNT],
     phase: shutdown::Phase,
     shutdown_replies: Vec<Reply>,
@@ -168,6 +171,7 @@ impl Driver {
             suspects: Default::default(),
             removal: Default::default(),
             room: Default::default(),
+            staging: Default::default(),
             reached: Default::default(),
             phase: shutdown::Phase::Open,
             shutdown_replies: Vec::new(),
@@ -193,7 +197,7 @@ impl Driver {
     pub fn handle(&mut self, input: Input) {
         match input {
             Input::Request(request) => self.on_request(request),
-            Input::Attempt(end) => self.on_attempt_end(end),
+            Input::Attempt(end) => self.take_in(Bulky::Attempt(end)),
             Input::Done(done) => self.on_done(*done),
             Input::Misbehaved { run, incarnation, reason } => {
                 self.on_misbehaviour(run, incarnation, reason)
@@ -206,7 +210,7 @@ impl Driver {
     #[inline]
     pub fn on_done(&mut self, done: Done) {
         match done {
-            Done::Turn(end) => self.on_turn_end(end),
+            Done::Turn(end) => self.take_in(Bulky::Turn(end)),
             Done::Discard => {}
             Done::Load(Ok(loaded)) => self.on_loaded(loaded),
             Done::Scan(Ok(scanned)) => self.on_scanned(scanned),
@@ -225,6 +229,7 @@ impl Driver {
     /// and again after the jobs from [`Self::next_job`].
     pub fn advance(&mut self) {
         if self.is_working() {
+            self.write_piece();
             self.fire_alarms();
             self.deliver_messages();
             self.try_suspects();
@@ -254,7 +259,11 @@ impl Driver {
     /// How long the driver can be left alone if no input comes.
     pub fn idle_for(&self) -> Duration {
         if self.is_working()
-            && (self.has_turns() || self.has_loads() || self.has_messages() || self.has_discards())
+            && (self.has_turns()
+                || self.has_loads()
+                || self.has_messages()
+                || self.has_discards()
+                || self.has_piece())
         {
             return Duration::ZERO;
         }

@@ -7,6 +7,7 @@ use perdure_core::{Event, Key, KeyMap, ParkCause, Run, event};
 use smallvec::SmallVec;
 
 use super::Driver;
+use super::staging::Bulky;
 use crate::{Answer, Ask, Refusal, Reply, Request, Status};
 
 /// How many starts may wait for room before more are refused.
@@ -34,7 +35,7 @@ impl Requests {
 }
 
 fn input_bytes(request: &Request) -> usize {
-    if let Ask::Start { input, .. } = &request.ask { input.len() } else { 0 }
+    request.ask.payload().map_or(0, |payload| payload.len())
 }
 
 /// What a client that waits for the run is told, if the wait is over.
@@ -56,7 +57,7 @@ impl Driver {
         } else if !matches!(request.ask, Ask::Start { .. } | Ask::Purge { .. })
             || self.partitions.get(&request.run).is_some()
         {
-            self.load_for(request);
+            self.take_in(Bulky::Request(request));
         } else if self.requests.waiting_starts.len() < MAX_WAITING_STARTS
             && self.requests.waiting_bytes < MAX_WAITING_BYTES
         {
@@ -69,8 +70,9 @@ impl Driver {
 
     fn has_room(&self) -> bool {
         !(self.commits.is_far_behind()
-            || self.checkpoints.is_far_behind(&self.settings)
+            || self.checkpoints.is_far_behind(&self.settings, self.staging.recent_bytes())
             || self.is_short_of_memory()
+            || self.staging.queued_bytes() > MAX_WAITING_BYTES
             || self.loading.len() >= ADMITTED_AT_ONCE)
     }
 
@@ -87,7 +89,7 @@ impl Driver {
             self.requests.waiting_bytes -= input_bytes(&request);
             match &blockage {
                 Some(refusal) => drop(request.reply.send(Err(refusal.clone()))),
-                None => self.load_for(request),
+                None => self.take_in(Bulky::Request(request)),
             }
         }
     }

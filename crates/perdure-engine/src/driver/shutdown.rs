@@ -91,12 +91,13 @@ impl Driver {
         let refusal = Refusal::Storage(Arc::new(error));
         self.commits.refuse_held_replies(&refusal);
         self.checkpoints.refuse_all(&refusal);
+        self.phase = Phase::Stopped(refusal.clone());
         self.end_work(&refusal);
-        self.phase = Phase::Stopped(refusal);
     }
 
     fn end_work(&mut self, refusal: &Refusal) {
         self.steps.abandon_all();
+        self.stop_staging();
         self.requests.refuse_all(refusal);
         self.loading.refuse_all(refusal);
     }

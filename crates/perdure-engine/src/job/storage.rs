@@ -7,7 +7,6 @@ use perdure_core::checkpoint::layout::Wake;
 use perdure_core::{Key, Millis, PartitionId};
 use perdure_storage::{Appended, Error, Log, LogPosition, Result, Store};
 
-use crate::batch::Batch;
 use crate::panic_message;
 use crate::stored::{self, Found};
 
@@ -68,13 +67,13 @@ impl Scan {
 /// Makes one batch durable. It owns the log meanwhile, so there is never a second.
 pub struct Commit {
     pub(crate) log: Box<dyn Log>,
-    pub(crate) batch: Batch,
+    pub(crate) batch: Vec<u8>,
     pub(crate) trim: Option<LogPosition>,
 }
 
 pub struct Committed {
     pub(crate) log: Box<dyn Log>,
-    pub(crate) batch: Batch,
+    pub(crate) batch: Vec<u8>,
     pub(crate) result: Result<Appended>,
 }
 
@@ -82,8 +81,7 @@ impl Commit {
     pub(super) fn run(self) -> Committed {
         let Self { mut log, batch, trim } = self;
         let result = trim.map_or(Ok(()), |position| log.trim(position));
-        let result =
-            result.and_then(|()| guarded(|| log.append_pieces(&|sink| batch.write_to(sink))));
+        let result = result.and_then(|()| guarded(|| log.append(&batch)));
         Committed { log, batch, result }
     }
 }

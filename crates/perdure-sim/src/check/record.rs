@@ -8,7 +8,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use perdure_core::checkpoint::{layout, pack};
 use perdure_core::{
-    Event, FailureKind, Key, ParkCause, Partition, Pipelining, PromiseRef, Run, codec, event,
+    Event, FailureKind, Key, ParkCause, Partition, Pipelining, PromiseRef, Run, event,
 };
 use perdure_engine::{Answer, Ask, Attempt, Refusal, RunState};
 
@@ -72,11 +72,10 @@ impl Record {
     }
 
     /// Returns whether the batch was new. Only recovery may see one again.
-    pub(super) fn add(&mut self, batch: &[u8], is_replayed: bool) -> bool {
+    pub(super) fn add(&mut self, records: Vec<event::Record>, is_replayed: bool) -> bool {
         self.batches += 1;
         let mut is_new = false;
-        for record in codec::sequence::<event::Record>(batch) {
-            let event::Record { partition, position, event } = record.expect("a batch is readable");
+        for event::Record { partition, position, event } in records {
             if position > self.partitions[usize::from(partition)].head.position {
                 self.apply(partition.into(), position, event);
                 is_new = true;

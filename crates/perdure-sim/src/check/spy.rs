@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use perdure_storage::{Appended, Log, LogPosition, Pieces, Result, Storage, Verdict};
+use perdure_engine::BatchReader;
+use perdure_storage::{Appended, Log, LogPosition, Result, Storage, Verdict};
 
 use super::Record;
 use crate::Mishap;
@@ -13,12 +14,21 @@ struct Spy {
     log: Box<dyn Log>,
     record: Arc<Mutex<Record>>,
     faults: SharedFaults,
+    reader: BatchReader,
     /// A trim only allows, so the simulation decides when it happens.
     trim: Option<LogPosition>,
 }
 
 pub fn spy_on(storage: Storage, record: Arc<Mutex<Record>>, faults: SharedFaults) -> Storage {
-    Storage { log: Box::new(Spy { log: storage.log, record, faults, trim: None }), ..storage }
+    let spy = Spy { log: storage.log, record, faults, reader: BatchReader::default(), trim: None };
+    Storage { log: Box::new(spy), ..storage }
+}
+
+impl Spy {
+    fn add(&mut self, batch: &[u8], is_replayed: bool) -> bool {
+        let records = self.reader.records(batch).map(|record| record.expect("it is readable"));
+        self.record.lock().add(records.collect(), is_replayed)
+    }
 }
 
 impl Log for Spy {
@@ -32,23 +42,22 @@ impl Log for Spy {
             batches.push(batch.to_vec());
             read(batch)
         })?;
-        for batch in batches {
-            if self.record.lock().add(&batch, true) {
+        for batch in &batches[usize::from(from.is_some())..] {
+            if self.add(batch, true) {
                 self.faults.lock().note(Mishap::UnacknowledgedBatchSurvived);
             }
         }
         Ok(bytes)
     }
 
-    fn append_pieces(&mut self, pieces: Pieces<'_>) -> Result<Appended> {
+    fn append(&mut self, batch: &[u8]) -> Result<Appended> {
         if let Some(position) = self.trim.take_if(|_| self.faults.lock().random.u8(..3) > 0) {
             self.log.trim(position)?;
         } else if self.trim.is_some() {
             self.faults.lock().note(Mishap::TrimPutOff);
         }
-        let (appended, mut batch) = (self.log.append_pieces(pieces)?, Vec::new());
-        pieces(&mut |piece| batch.extend_from_slice(piece));
-        self.record.lock().add(&batch, false);
+        let appended = self.log.append(batch)?;
+        self.add(batch, false);
         Ok(appended)
     }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use perdure::{Context, Engine, Error, ErrorKind, Promise, Result, Retry, StepContext};
+use perdure_core::codec::LARGE_BYTES;
 use perdure_engine::Host;
 
 use super::{Finish, Node, Outside, Place, Program, Step, Trace};
@@ -30,7 +31,9 @@ pub fn host(outside: Arc<Mutex<Outside>>) -> Arc<dyn Host> {
 #[perdure::function]
 async fn root(cx: Context, program: Program) -> Result<Finish> {
     let start = Place { label: cx.random(), causes: 0 };
-    Ok(Finish { start, trace: run(&cx, &program.tree(), start).await? })
+    let trace = run(&cx, &program.tree(), start).await?;
+    let padding = " ".repeat(if start.label.is_multiple_of(200) { LARGE_BYTES } else { 0 });
+    Ok(Finish { start, trace, padding })
 }
 
 #[perdure::function]

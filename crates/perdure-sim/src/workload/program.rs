@@ -62,6 +62,7 @@ pub enum Trace {
 pub struct Finish {
     pub start: Place,
     pub trace: Trace,
+    pub padding: String,
 }
 
 /// Where in which run a node is, and a digest of all that it follows from.

@@ -1,6 +1,5 @@
 //! The unit of a log file: a checksummed header and body, padded to whole blocks.
 
-use crate::Pieces;
 use crate::local::BLOCK;
 
 const MAGIC: [u8; 3] = *b"PDL";
@@ -43,21 +42,18 @@ fn header_checksum(address: Address, header: &[u8]) -> [u8; 4] {
     hasher.finalize().to_le_bytes()
 }
 
-/// The header of a frame with this body, and the space that the frame takes.
-pub(super) fn begin(address: Address, kind: Kind, body: Pieces<'_>) -> ([u8; HEADER], usize) {
-    let (mut hasher, mut length) = (crc32fast::Hasher::new(), 0);
-    body(&mut |piece| {
-        hasher.update(piece);
-        length += piece.len();
-    });
-    let mut header = [0; HEADER];
+/// Fills `blocks` with a frame, and with zeros after it.
+pub(super) fn write(blocks: &mut [u8], address: Address, kind: Kind, body: &[u8]) {
+    let (header, rest) = blocks.split_at_mut(HEADER);
     header[..3].copy_from_slice(&MAGIC);
     header[3] = kind as u8;
-    header[4..12].copy_from_slice(&(length as u64).to_le_bytes());
-    header[12..16].copy_from_slice(&hasher.finalize().to_le_bytes());
-    let checksum = header_checksum(address, &header);
+    header[4..12].copy_from_slice(&(body.len() as u64).to_le_bytes());
+    header[12..16].copy_from_slice(&crc32fast::hash(body).to_le_bytes());
+    let checksum = header_checksum(address, header);
     header[16..].copy_from_slice(&checksum);
-    (header, size(length))
+    let (contents, padding) = rest.split_at_mut(body.len());
+    contents.copy_from_slice(body);
+    padding.fill(0);
 }
 
 /// The header at `address` in `file`, if a valid one is there.

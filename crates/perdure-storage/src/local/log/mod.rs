@@ -13,7 +13,7 @@ use self::frame::{Address, Kind};
 use self::mark::Mark;
 use self::writer::Writer;
 use super::{BLOCK, Disk};
-use crate::{Appended, Error, Log, LogPosition, Pieces, Result, Verdict};
+use crate::{Appended, Error, Log, LogPosition, Result, Verdict};
 
 const FIRST_SEGMENT: u64 = 1;
 /// Overwriting a file is twice as quick to sync as growing one, so trimmed segments are reused.
@@ -103,17 +103,17 @@ impl Log for SegmentLog {
         self.recover(from, read)
     }
 
-    fn append_pieces(&mut self, batch: Pieces<'_>) -> Result<Appended> {
+    fn append(&mut self, batch: &[u8]) -> Result<Appended> {
         if self.writer().is_full() {
             let segment = self.writer().end().segment + 1;
             let next = self.begin_segment(segment)?;
-            self.writer().write(Kind::Continue, &|_| {})?;
+            self.writer().write(Kind::Continue, &[])?;
             self.writer = Some(next);
         }
         let position = position(self.writer().end());
-        let bytes = self.writer().write(Kind::Batch, batch)?;
+        self.writer().write(Kind::Batch, batch)?;
         self.mark.write(&*self.disk, position);
-        Ok(Appended { position, bytes })
+        Ok(Appended { position, bytes: frame::size(batch.len()) as u64 })
     }
 
     fn trim(&mut self, position: LogPosition) -> Result<()> {

@@ -59,8 +59,7 @@ impl SegmentLog {
                 true => frame::read(&file, last).expect("it was just read"),
                 false => (Kind::Continue, &[][..]),
             };
-            Writer::open(&*self.disk, self.path(last.segment), last, 0)?
-                .write(kind, &|sink| sink(body))?;
+            Writer::open(&*self.disk, self.path(last.segment), last, 0)?.write(kind, body)?;
         }
         let length = least_length(&file, at).expect("the segment was checked");
         self.writer = Some(Writer::open(&*self.disk, self.path(at.segment), at, length)?);

@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use super::frame::{self, Address, Kind};
 use crate::local::{BLOCK, Disk, DiskFile};
-use crate::{Error, Pieces, Result};
+use crate::{Error, Result};
 
 /// A small write into new space also zeroes this much, so the next ones allocate nothing.
 const PREPARE_BYTES: u64 = 256 << 10;
-/// A larger frame goes through the buffer in parts. New memory would cost as much as the disk does.
-const BUFFER_BYTES: usize = 4 << 20;
+/// A larger buffer is given back after use.
+const KEPT_BUFFER_BYTES: usize = 4 << 20;
 
 pub(super) struct Writer {
     file: Box<dyn DiskFile>,
@@ -33,8 +33,7 @@ impl Writer {
         if recycled {
             self.prepared = self.segment_bytes;
         }
-        let length = self.segment_bytes.to_le_bytes();
-        self.write(Kind::Begin, &|sink| sink(&length)).map(drop)
+        self.write(Kind::Begin, &self.segment_bytes.to_le_bytes())
     }
 
     pub fn end(&self) -> Address {
@@ -46,44 +45,28 @@ impl Writer {
         self.end.offset + BLOCK as u64 >= self.segment_bytes
     }
 
-    /// Returns the space that the frame takes.
-    pub fn write(&mut self, kind: Kind, body: Pieces<'_>) -> Result<u64> {
-        let (header, size) = frame::begin(self.end, kind, body);
+    pub fn write(&mut self, kind: Kind, body: &[u8]) -> Result<()> {
         let offset = self.end.offset;
-        let frame_end = offset + size as u64;
+        let frame_end = offset + frame::size(body.len()) as u64;
         let write_end = if frame_end > self.prepared {
             (offset + PREPARE_BYTES).min(self.segment_bytes).max(frame_end)
         } else {
             frame_end
         };
-        let length = BUFFER_BYTES.min((write_end - offset) as usize);
+        let length = (write_end - offset) as usize;
         if self.buffer.len() < length + BLOCK {
             self.buffer = vec![0; length + BLOCK];
         }
         let aligned = self.buffer.as_ptr().align_offset(BLOCK);
         let blocks = &mut self.buffer[aligned..aligned + length];
-        let (mut at, mut filled, mut written) = (offset, 0, Ok(()));
-        let mut put = |mut piece: &[u8]| {
-            while !piece.is_empty() && written.is_ok() {
-                if filled == length {
-                    written = self.file.write_at(blocks, at);
-                    (at, filled) = (at + length as u64, 0);
-                }
-                let (part, rest) = piece.split_at(piece.len().min(length - filled));
-                blocks[filled..][..part.len()].copy_from_slice(part);
-                (piece, filled) = (rest, filled + part.len());
-            }
-        };
-        put(&header);
-        body(&mut put);
-        let last = &mut blocks[..length.min((write_end - at) as usize)];
-        last[filled..].fill(0);
-        written
-            .and_then(|()| self.file.write_at(last, at))
-            .map_err(Error::io("write", &self.path))?;
+        frame::write(blocks, self.end, kind, body);
+        self.file.write_at(blocks, offset).map_err(Error::io("write", &self.path))?;
         self.file.sync().map_err(Error::sync(&self.path))?;
         self.end.offset = frame_end;
         self.prepared = self.prepared.max(write_end);
-        Ok(size as u64)
+        if self.buffer.len() > KEPT_BUFFER_BYTES {
+            self.buffer = Vec::new();
+        }
+        Ok(())
     }
 }

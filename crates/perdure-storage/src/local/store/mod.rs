@@ -8,6 +8,7 @@ mod compaction;
 mod files;
 mod inventory;
 mod tree;
+mod trickle;
 
 use std::ops::{Bound, ControlFlow};
 use std::path::Path;
@@ -19,6 +20,7 @@ use tempfile::TempDir;
 use self::compaction::Compactor;
 use self::files::Files;
 use self::tree::Tree;
+use self::trickle::Trickle;
 use super::lock::Lock;
 use crate::{Error, Result, Store, Visit, Write};
 
@@ -83,11 +85,13 @@ impl Store for TreeStore {
         let compactor = self.compactor.as_ref().ok_or(Error::Closed)?;
         self.tree.change("write", |tree| {
             let mut ingestion = tree.ingestion()?;
+            let mut trickle = Trickle::new(self.tree.files.path().join(inventory::LARGE_VALUES));
             for (key, value) in writes {
                 match value {
                     Some(value) => ingestion.write(&key[..], &value[..])?,
                     None => ingestion.write_tombstone(&key[..])?,
                 }
+                trickle.after_write(value.as_ref().map_or(0, |value| value.len()));
             }
             // lsm-tree 3.1.10 syncs a new file of large values, but not the directory that names it.
             self.tree.files.sync_large_values()?;

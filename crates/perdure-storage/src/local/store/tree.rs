@@ -34,8 +34,10 @@ pub(super) struct Tree {
 pub(super) fn config(path: &Path, cache_bytes: u64, sequence: SequenceNumberCounter) -> Config {
     let bloom = FilterPolicyEntry::Bloom(BloomConstructionPolicy::BitsPerKey(12.0));
     // Large values stay where they were first written, so compaction moves only small keys.
-    let large_values =
-        KvSeparationOptions::default().separation_threshold(16 << 10).age_cutoff(1.0);
+    let large_values = (KvSeparationOptions::default().separation_threshold(16 << 10))
+        .age_cutoff(1.0)
+        // A full file is synced at once, so the largest payload must not fill one.
+        .file_target_size(256 << 20);
     Config::new(path, sequence, Default::default())
         .use_cache(Arc::new(Cache::with_capacity_bytes(cache_bytes)))
         .use_descriptor_table(Some(Arc::new(DescriptorTable::new(OPEN_FILES))))
