@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -92,4 +92,110 @@ fn foo_goes_on_after_a_kill() {
     drop(first);
     let rest = output(example("foo_bar").arg(directory.path()));
     assert!(!rest.contains("bar(3)") && rest.ends_with("foo(10) = 45\n"), "{rest}");
+}
+
+/// Gives it `input`, and kills it once it has printed a line that begins with `last`.
+fn output_until_killed(command: &mut Command, input: &str, last: &str) -> String {
+    let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let (mut process, mut printed) = (Process(child), String::new());
+    process.0.stdin.as_mut().unwrap().write_all(input.as_bytes()).unwrap();
+    for line in BufReader::new(process.0.stdout.as_mut().unwrap()).lines() {
+        let line = line.unwrap();
+        printed += &format!("{line}\n");
+        if line.starts_with(last) {
+            return printed;
+        }
+    }
+    panic!("it ended without printing {last:?}:\n{printed}");
+}
+
+const SAGA: &str = "\
+order-1: reserve lamp
+order-1: charge 4000
+order-1: ship lamp
+order-1 completed: approved by Ada
+order-2: reserve piano
+order-2: charge 900000
+order-2: refund 900000
+order-2: release piano
+order-2 failed: over budget
+order-3: reserve desk
+order-3: charge 25000
+order-3: refund 25000
+order-3: release desk
+order-3 failed: promise \"approval\" timed out
+";
+
+fn order_saga(directory: &Path) -> String {
+    output(example("order_saga").arg(directory)).replace("\\\"", "\"")
+}
+
+#[test]
+fn order_saga_ships_or_undoes_in_reverse() {
+    let directory = tempfile::tempdir().unwrap();
+    assert_eq!(order_saga(directory.path()), SAGA);
+}
+
+#[test]
+fn order_saga_still_undoes_after_a_kill() {
+    let directory = tempfile::tempdir().unwrap();
+    output_until_killed(example("order_saga").arg(directory.path()), "", "order-3: charge");
+    let rest = order_saga(directory.path());
+    // The charge was under way at the kill, so it alone may be repeated.
+    let rest: Vec<_> = rest.lines().filter(|line| !line.starts_with("order-3: charge")).collect();
+    let (steps, results): (Vec<_>, Vec<_>) =
+        rest.into_iter().partition(|line| line[7..].starts_with(':'));
+    assert_eq!(steps, ["order-3: refund 25000", "order-3: release desk"]);
+    assert_eq!(results, SAGA.lines().filter(|line| line[7..].starts_with(' ')).collect::<Vec<_>>());
+}
+
+#[test]
+fn bank_keeps_its_total_through_kills() {
+    let directory = tempfile::tempdir().unwrap();
+    let bank = || {
+        let mut command = example("bank");
+        command.arg(directory.path());
+        command
+    };
+    output_until_killed(&mut bank(), "", "day 1:");
+    let before = output_until_killed(&mut bank(), "", "day 4:");
+    let whole = output(&mut bank());
+    assert!(whole.starts_with(&before), "{before}\n{whole}");
+    assert_eq!(whole.matches("total 8000\n").count(), 10, "{whole}");
+    assert_eq!(output(&mut bank()), whole);
+}
+
+#[test]
+fn agent_goes_on_with_its_conversation_after_a_kill_and_then_starts_afresh() {
+    let home = tempfile::tempdir().unwrap();
+    let (store, input) = (home.path().join("store"), home.path().join("input"));
+    let agent = |lines: &str| {
+        fs::write(&input, lines).unwrap();
+        output(example("agent").arg(&store).stdin(fs::File::open(&input).unwrap()))
+    };
+    let first = output_until_killed(example("agent").arg(&store), "837799\n27\n", "27 ");
+    assert_eq!(first, "837799 reaches 1 after 524 tools\n27 reaches 1 after 111 tools\n");
+    let rest = agent("0\nwhy?\n6\n");
+    let end = "6 reaches 1 after 8 tools\nquestions: 3, calls in the journal: 1296\n";
+    assert!(!rest.contains("837799") && rest.ends_with(end), "{rest}");
+    assert_eq!(agent(""), "questions: 0, calls in the journal: 1\n");
+}
+
+#[test]
+fn batch_serves_small_tenants_first_and_survives_a_kill() {
+    let directory = tempfile::tempdir().unwrap();
+    let batch = |items: &str| {
+        let mut command = example("batch");
+        command.arg(directory.path()).arg(items);
+        command
+    };
+    let whole = output(&mut batch("20000"));
+    assert_mentions(&whole, &["bolt: finished 200, 0 failed", "cogs: finished 200, 0 failed"]);
+    assert!(whole.ends_with("acme: finished 19600, 19 failed\n"), "{whole}");
+
+    let first = output_until_killed(&mut batch("30000"), "", "acme: ");
+    assert!(!first.contains("acme: finished"), "{first}");
+    let rest = output(&mut batch("30000"));
+    assert_mentions(&rest, &["acme: finished 29400, 29 failed", "bolt: finished 300, 0 failed"]);
+    assert_mentions(&output(&mut batch("0")), &["acme: finished 0, 0 failed"]);
 }
