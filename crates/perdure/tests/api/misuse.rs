@@ -34,5 +34,5 @@ fn each_misuse_is_explained_where_it_is() {
             checked += 1;
         }
     }
-    assert!(checked >= 20);
+    assert!(checked >= 35);
 }

@@ -51,13 +51,28 @@ impl Service {
     }
 }
 
-#[perdure::step(retries = 3)] //~ a step's options are
+#[perdure::step(retries = 3)] //~ the options of `#[perdure::step]` are: name, retry, timeout
 async fn unknown_option() -> Result<()> {
     Ok(())
 }
 
-#[perdure::function(speculative)] //~ are for steps
+#[perdure::function(speculative)] //~ the options of `#[perdure::function]` are: name, version, limit
 async fn option_of_steps(cx: Context) -> Result<()> {
+    Ok(())
+}
+
+#[perdure::step(name = "a", name = "b")] //~ given twice
+async fn repeated_option() -> Result<()> {
+    Ok(())
+}
+
+#[perdure::step(at_most_once, speculative)] //~ any number of times
+async fn opposed_options() -> Result<()> {
+    Ok(())
+}
+
+#[perdure::step(timeout = 30)] //~ expected `Duration`
+async fn bare_number() -> Result<()> {
     Ok(())
 }
 

@@ -1,0 +1,100 @@
+//! Versions of a function, and patch markers.
+
+use perdure::{Context, Engine, ErrorKind, Result};
+
+use crate::support::*;
+use crate::with;
+
+#[perdure::function(name = "order")]
+async fn first(cx: Context) -> Result<String> {
+    let said = cx.call(note, "old".into()).await?;
+    cx.promise::<()>("go").await?;
+    Ok(said)
+}
+
+#[perdure::function(name = "order", version = 2)]
+async fn second(cx: Context) -> Result<String> {
+    cx.promise::<()>("go").await?;
+    cx.call(note, "new".into()).await
+}
+
+#[perdure::function(name = "order")]
+async fn patched(cx: Context) -> Result<String> {
+    let said = cx.call(note, if cx.patched("wording") { "new" } else { "old" }.into()).await?;
+    cx.promise::<()>("go").await?;
+    Ok(format!("{said}, again {}, later {}", cx.patched("wording"), cx.patched("later")))
+}
+
+async fn calls_made(engine: &Engine, id: &str, calls: u64) {
+    until("the calls", async || engine.status(id).await.unwrap().calls == calls).await;
+}
+
+async fn finish(engine: &Engine, id: &str) -> String {
+    engine.resolve(id, "go", ()).await.unwrap();
+    engine.attach(id).await.unwrap().result().await.unwrap()
+}
+
+async fn with_an_old_run() -> World {
+    let world = World::new();
+    let engine = world.open(with!(first)).await;
+    engine.start("old", first, ()).await.unwrap();
+    calls_made(&engine, "old", 2).await;
+    world
+}
+
+#[tokio::test]
+async fn a_run_stays_on_its_version_and_a_name_starts_the_latest() {
+    let world = with_an_old_run().await;
+    let engine = world.open(with!(first, second)).await;
+    engine.start_by_name::<String>("named", "order", ()).await.unwrap();
+    engine.start("chosen", first, ()).await.unwrap();
+    engine.start("old", second, ()).await.expect("a start can be repeated after a deploy");
+    engine.shutdown().await.unwrap();
+
+    let engine = world.open(with!(second, first)).await;
+    for (id, version, said) in [("old", 1, "old"), ("named", 2, "new"), ("chosen", 1, "old")] {
+        assert_eq!(finish(&engine, id).await, said, "{id}");
+        assert_eq!(engine.status(id).await.unwrap().version, version, "{id}");
+    }
+}
+
+#[tokio::test]
+async fn a_run_whose_version_is_missing_parks_until_it_is_back() {
+    let world = with_an_old_run().await;
+    let engine = world.open(with!(second)).await;
+    engine.start("new", second, ()).await.unwrap();
+    assert_error(engine.start("x", first, ()).await, ErrorKind::Invalid, &["version 1", "`order`"]);
+    engine.resolve("old", "go", ()).await.unwrap();
+    assert_mentions(&parked(&engine, "old").await, &["version 1", "`order`", "not registered"]);
+    drop(engine);
+
+    let engine = world.open(with!(first)).await;
+    assert_eq!(engine.run("old", first, ()).await.unwrap(), "old");
+    engine.resolve("new", "go", ()).await.unwrap();
+    assert_mentions(&parked(&engine, "new").await, &["version 2", "`order`", "not registered"]);
+}
+
+#[tokio::test]
+async fn one_version_cannot_be_registered_twice() {
+    let opened = with!(first, patched).open(&World::new().directory).await;
+    assert_error(opened, ErrorKind::Invalid, &["`order`", "same name"]);
+}
+
+#[tokio::test]
+async fn a_patch_is_false_only_in_runs_that_had_passed_it_through_restarts() {
+    for has_checkpoint in [false, true] {
+        let world = with_an_old_run().await;
+        let engine = world.open(with!(patched)).await;
+        engine.start("new", patched, ()).await.unwrap();
+        calls_made(&engine, "new", 2).await;
+        if has_checkpoint {
+            engine.checkpoint().await.unwrap();
+        }
+        drop(engine);
+
+        let engine = world.open(with!(patched)).await;
+        assert_eq!(finish(&engine, "old").await, "old, again false, later true");
+        assert_eq!(finish(&engine, "new").await, "new, again true, later true");
+        assert_eq!(world.notes(), ["old", "new"]);
+    }
+}
