@@ -42,19 +42,22 @@ pub fn verify(Verify { store, json }: Verify) -> Result<()> {
     let bar = spinner("{spinner} checked {human_pos} runs")?;
     let verified = offline::verify(&store, move || bar.inc(1));
     let line = match (&verified, json) {
-        (Ok(Verified { unfinished_runs, finished_runs, later_events, .. }), true) => {
+        (Ok(Verified { unfinished_runs, finished_runs, entities, later_events, .. }), true) => {
             serde_json::json!({
                 "whole": true,
                 "unfinished_runs": unfinished_runs,
                 "finished_runs": finished_runs,
+                "entities": entities,
                 "later_events": later_events,
             })
             .to_string()
         }
-        (Ok(Verified { unfinished_runs, finished_runs, later_events, .. }), false) => format!(
-            "{store:?} is whole: {unfinished_runs} unfinished and {finished_runs} finished runs in \
-             its checkpoint, and {later_events} later events in its log"
-        ),
+        (Ok(Verified { unfinished_runs, finished_runs, entities, later_events, .. }), false) => {
+            format!(
+                "{store:?} is whole: {unfinished_runs} unfinished and {finished_runs} finished runs and \
+             {entities} entities in its checkpoint, and {later_events} later events in its log"
+            )
+        }
         (Err(error), true) => {
             serde_json::json!({ "whole": false, "error": error.to_string() }).to_string()
         }

@@ -10,7 +10,8 @@ fn bench(arguments: &str) -> Output {
 
 #[test]
 fn each_workload_reports_its_figures() {
-    for workload in ["hello5", "hello3", "sequence100", "fanout1000"] {
+    for workload in ["hello5", "hello3", "sequence100", "fanout1000", "bank", "wordcount", "images"]
+    {
         let output = bench(&format!("{workload} --runs 3 --json --memory 64MiB --pipelining all"));
         assert!(output.status.success(), "{output:?}");
         let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
@@ -25,8 +26,11 @@ fn each_workload_reports_its_figures() {
 }
 
 #[test]
-fn each_search_for_a_cliff_reports_its_own_figure() {
+fn each_special_workload_reports_its_own_figure() {
     for (arguments, figure) in [
+        ("wordcount --runs 2", "signals_per_second"),
+        ("collision --runs 1", "share_of_plain_speed"),
+        ("list --runs 1000", "loaded_p50_ms"),
         ("waiting --runs 100", "per_second"),
         ("long --runs 100", "replayed_entries_per_second"),
         ("timers --runs 100", "drained_per_second"),

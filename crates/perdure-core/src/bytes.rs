@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::Deref;
+use std::sync::Arc;
 
 use byteview::ByteView;
 use minicbor::encode::{self, Write};
@@ -10,6 +11,13 @@ use minicbor::{Decode, Decoder, Encode, Encoder, decode};
 /// An input or a result. The engine treats it as opaque.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Payload(ByteView);
+
+impl Payload {
+    /// The JSON of a result that has no value.
+    pub fn null() -> Self {
+        b"null"[..].into()
+    }
+}
 
 impl From<&[u8]> for Payload {
     #[inline]
@@ -60,11 +68,15 @@ impl<C> Decode<'_, C> for Payload {
 }
 
 /// A name or an id.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Encode, Decode)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
 #[cbor(transparent)]
 pub struct Text(#[n(0)] Payload);
 
 impl Text {
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        Self(bytes.into())
+    }
+
     #[inline]
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
@@ -81,5 +93,39 @@ impl From<&str> for Text {
 impl fmt::Display for Text {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         String::from_utf8_lossy(&self.0).fmt(f)
+    }
+}
+
+/// Any other value that never changes and is often cloned. It is stored as the value itself.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Shared<T>(Arc<T>);
+
+impl<T> From<T> for Shared<T> {
+    fn from(value: T) -> Self {
+        Self(Arc::new(value))
+    }
+}
+
+impl<T> Deref for Shared<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<C, T: Encode<C>> Encode<C> for Shared<T> {
+    fn encode<W: Write>(
+        &self,
+        encoder: &mut Encoder<W>,
+        context: &mut C,
+    ) -> Result<(), encode::Error<W::Error>> {
+        T::encode(self, encoder, context)
+    }
+}
+
+impl<'a, C, T: Decode<'a, C>> Decode<'a, C> for Shared<T> {
+    fn decode(decoder: &mut Decoder<'a>, context: &mut C) -> Result<Self, decode::Error> {
+        T::decode(decoder, context).map(Self::from)
     }
 }

@@ -4,14 +4,16 @@ use std::fmt;
 
 use minicbor::{Decode, Encode};
 
-use crate::{Millis, Payload, Text};
+use crate::limits::MAX_BACKLOG;
+use crate::{Asker, Errand, Key, Millis, Options, Payload, Text, Topic};
 
 /// A call's position among its run's calls, from zero.
 pub type CallId = u64;
 
 /// A request for a durable promise.
-#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+#[derive(Clone, Debug, PartialEq, Encode, Decode, strum::IntoStaticStr, strum::VariantNames)]
 #[cbor(flat)]
+#[strum(prefix = "Call")]
 pub enum Call {
     #[n(0)]
     Step {
@@ -22,8 +24,9 @@ pub enum Call {
         #[n(2)]
         speculative: bool,
         #[n(3)]
-        retry: Option<Box<Retry>>,
+        options: Option<Box<Options>>,
     },
+    /// Without a name, it waits for the standalone promise with this id.
     #[n(1)]
     Function {
         #[n(0)]
@@ -33,12 +36,76 @@ pub enum Call {
         /// Without an id of its own, the child lives in its root's partition.
         #[n(2)]
         id: Option<Text>,
+        #[n(3)]
+        options: Option<Box<Options>>,
     },
     #[n(2)]
     Sleep {
         #[n(0)]
         duration: Millis,
     },
+    /// Unless it is a call, it has a position and no promise.
+    #[n(3)]
+    Operation {
+        #[n(0)]
+        entity: Key,
+        #[n(1)]
+        method: Text,
+        #[n(2)]
+        input: Payload,
+        #[n(3)]
+        is_call: bool,
+        #[n(4)]
+        options: Option<Box<Options>>,
+    },
+    /// The entities are distinct and in order. Cancelling the call releases them.
+    #[n(4)]
+    Lock {
+        #[n(0)]
+        entities: Vec<Key>,
+        #[n(1)]
+        options: Option<Box<Options>>,
+    },
+    #[n(5)]
+    Receive {
+        #[n(0)]
+        topic: Topic,
+        #[n(1)]
+        options: Option<Box<Options>>,
+    },
+    #[n(6)]
+    Post {
+        #[n(0)]
+        run: Key,
+        #[n(1)]
+        topic: Topic,
+        #[n(2)]
+        input: Payload,
+        #[n(3)]
+        options: Option<Box<Options>>,
+    },
+    #[n(7)]
+    Round(#[n(0)] Round),
+    #[n(8)]
+    SleepUntil {
+        #[n(0)]
+        time: Millis,
+    },
+}
+
+/// A loop begins a round. The call settles at once, with the state.
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub struct Round {
+    #[n(0)]
+    pub state: Payload,
+    /// Whether to drop the journal since the last round that did not.
+    #[n(1)]
+    pub folds: bool,
+    #[n(2)]
+    pub randoms: u64,
+    /// The loop's first call. The names of the promises that it has read are free again.
+    #[n(3)]
+    pub first: CallId,
 }
 
 impl Call {
@@ -47,10 +114,31 @@ impl Call {
         self.input().map_or(0, |input| input.len())
     }
 
+    #[inline]
     pub fn input(&self) -> Option<&Payload> {
         match self {
-            Self::Step { input, .. } | Self::Function { input, .. } => Some(input),
-            Self::Sleep { .. } => None,
+            Self::Step { input, .. }
+            | Self::Function { input, .. }
+            | Self::Operation { input, .. }
+            | Self::Post { input, .. }
+            | Self::Round(Round { state: input, .. }) => Some(input),
+            Self::Sleep { .. }
+            | Self::SleepUntil { .. }
+            | Self::Lock { .. }
+            | Self::Receive { .. } => None,
+        }
+    }
+
+    #[inline]
+    pub fn options(&mut self) -> Option<&mut Option<Box<Options>>> {
+        match self {
+            Self::Step { options, .. }
+            | Self::Function { options, .. }
+            | Self::Operation { options, .. }
+            | Self::Lock { options, .. }
+            | Self::Receive { options, .. }
+            | Self::Post { options, .. } => Some(options),
+            Self::Sleep { .. } | Self::SleepUntil { .. } | Self::Round(_) => None,
         }
     }
 }
@@ -59,35 +147,27 @@ impl fmt::Display for Call {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Step { name, input, .. } => write!(f, "step `{name}` with input {input}"),
-            Self::Function { name, input, id } => {
-                write!(f, "function `{name}` with input {input}")?;
+            Self::Function { name, input, id, options } => {
+                match name.as_bytes() {
+                    [] => write!(f, "a standalone promise")?,
+                    _ => write!(f, "function `{name}` with input {input}")?,
+                }
+                f.write_str(if Options::of(options).is_detached { ", detached" } else { "" })?;
                 id.iter().try_for_each(|id| write!(f, " under the id {:?}", id.to_string()))
             }
             Self::Sleep { duration } => write!(f, "a sleep of {duration} ms"),
+            Self::Operation { entity, method, input, is_call, .. } => {
+                let word = if *is_call { "call" } else { "signal" };
+                write!(f, "a {word} to `{method}` of entity {entity} with input {input}")
+            }
+            Self::Lock { entities, .. } => write!(f, "a lock on {entities:?}"),
+            Self::Receive { topic, .. } => write!(f, "a wait for {topic}"),
+            Self::Post { run, topic, input, .. } => {
+                write!(f, "the {topic} to run {run} with {input}")
+            }
+            Self::SleepUntil { time } => write!(f, "a sleep until {time} ms after 1970"),
+            Self::Round(_) => write!(f, "a round of a loop"),
         }
-    }
-}
-
-/// When a failed step is tried again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
-pub struct Retry {
-    #[n(0)]
-    pub first_delay: Millis,
-    #[n(1)]
-    pub max_delay: Millis,
-    /// Without a limit, the run parks once the step has failed for [`Retry::PATIENCE`].
-    #[n(2)]
-    pub max_attempts: Option<u32>,
-}
-
-impl Retry {
-    pub const DEFAULT: Self = Self { first_delay: 100, max_delay: 60_000, max_attempts: None };
-    pub const PATIENCE: Millis = 24 * 60 * 60 * 1000;
-
-    /// The wait after the `failures`th failure: it doubles each time, up to the maximum.
-    pub fn delay(&self, failures: u32) -> Millis {
-        let factor = 2u64.saturating_pow(failures.saturating_sub(1));
-        self.first_delay.saturating_mul(factor).min(self.max_delay)
     }
 }
 
@@ -116,6 +196,18 @@ pub enum FailureKind {
     Conflict,
     #[n(3)]
     Invalid,
+    #[n(4)]
+    TimedOut,
+    #[n(5)]
+    Terminated,
+    #[n(6)]
+    OutcomeUnknown,
+    #[n(7)]
+    NotFound,
+    #[n(8)]
+    Overloaded,
+    #[n(9)]
+    Parked,
 }
 
 impl Failure {
@@ -129,6 +221,14 @@ impl Failure {
             message = format!("{}… (cut at 16 KiB)", &message[..end.unwrap_or(0)]);
         }
         Box::new(Self { kind, message, value: None })
+    }
+
+    pub(crate) fn backlog(target: fmt::Arguments<'_>) -> Box<Self> {
+        let limit = format!("{MAX_BACKLOG} messages or 256 MiB");
+        Self::new(
+            FailureKind::Overloaded,
+            format!("{target} has reached the limit of {limit} waiting"),
+        )
     }
 
     pub fn cancelled() -> Box<Self> {
@@ -145,12 +245,38 @@ pub enum Delivery {
     /// The run itself is asked to stop.
     #[n(1)]
     Cancel,
+    /// The function takes it as settled if the value has the right type, and else refuses it.
+    #[n(2)]
+    Posted(#[n(0)] Box<Posted>),
+    #[n(3)]
+    Errand(#[n(0)] Errand),
+}
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub struct Posted {
+    #[n(0)]
+    pub call: CallId,
+    #[n(1)]
+    pub topic: Topic,
+    #[n(2)]
+    pub value: Outcome,
+    #[n(3)]
+    pub(crate) asker: Asker,
+    #[n(4)]
+    pub(crate) request: Option<u64>,
+    /// The call's own, in case it has to wait again.
+    #[n(5)]
+    pub(crate) deadline: Option<Millis>,
 }
 
 impl Delivery {
     #[inline]
     pub fn payload_bytes(&self) -> usize {
-        if let Self::Settled(_, outcome) = self { outcome_bytes(outcome) } else { 0 }
+        match self {
+            Self::Settled(_, outcome) => outcome_bytes(outcome),
+            Self::Posted(posted) => outcome_bytes(&posted.value),
+            Self::Cancel | Self::Errand(_) => 0,
+        }
     }
 }
 

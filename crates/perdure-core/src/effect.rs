@@ -1,6 +1,6 @@
 //! What a partition asks the engine to do, and whether that may run ahead of the log.
 
-use crate::{CallId, Key, Message, PartitionId};
+use crate::{CallId, Incarnation, Key, Message, Outcome, PartitionId, PromiseRef, Ticket};
 
 #[derive(Debug, PartialEq)]
 pub enum Effect {
@@ -10,14 +10,20 @@ pub enum Effect {
         deliveries: u64,
     },
     Step {
-        run: Key,
-        call: CallId,
+        promise: PromiseRef,
         speculative: bool,
     },
     /// A cancelled step must not start, and must be told if it has.
-    StopStep {
-        run: Key,
+    StopStep(PromiseRef),
+    /// The call no longer exists, so its attempt is dropped and its result ignored.
+    AbandonStep {
+        incarnation: Incarnation,
         call: CallId,
+    },
+    /// Like every reply, it is sent once the event is durable.
+    Answer {
+        ticket: Ticket,
+        outcome: Outcome,
     },
     Send {
         from: PartitionId,
@@ -45,9 +51,10 @@ impl Effect {
     #[inline]
     pub fn waits_for_log(&self, pipelining: Pipelining) -> bool {
         match (pipelining, self) {
+            (_, Self::AbandonStep { .. } | Self::Answer { .. }) => false,
             (Pipelining::Off, _) => true,
             (Pipelining::Declared, Self::Step { speculative, .. }) => !speculative,
-            (Pipelining::Declared, Self::StopStep { .. }) => true,
+            (Pipelining::Declared, Self::StopStep(_)) => true,
             (Pipelining::Declared, Self::Turn { .. } | Self::Send { .. }) => false,
             (Pipelining::All, _) => false,
         }

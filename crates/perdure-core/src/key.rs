@@ -23,10 +23,28 @@ const CHILD_MARK: u8 = b'#';
 /// A longer path is replaced by its hash, so that recursion of any depth has short ids.
 const MAX_PATH_BYTES: usize = 64;
 
+/// What a key names. Each kind has ids of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Run,
+    /// Its id is the name of its type, a slash and its key.
+    Entity = 1,
+    Schedule = 2,
+    /// Its id is the name of the function or step that it limits.
+    Gate = 3,
+}
+
+impl Kind {
+    /// What its keys begin with. A namespace holds no control character.
+    pub fn prefix(self) -> &'static [u8] {
+        [&b""[..], &[1], &[2], &[3]][self as usize]
+    }
+}
+
 /// A namespace, an id, and how much of the id decides its partition.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
-    /// The namespace, a zero byte, the id, and the count of its last bytes that are not hashed.
+    /// The kind's prefix, the namespace, a zero byte, the id, and the count of its last bytes that are not hashed.
     bytes: Payload,
     hash: u32,
 }
@@ -34,7 +52,7 @@ pub struct Key {
 impl Key {
     /// The key of a run with an id of its own, placed by the hash of all of it.
     pub fn new(namespace: &str, id: &str) -> Result<Self, InvalidId> {
-        check_id(id)?;
+        check_id("id", id)?;
         Ok(Self::assemble(namespace.as_bytes(), id.as_bytes(), b""))
     }
 
@@ -56,9 +74,37 @@ impl Key {
         Self::assemble(namespace, root, &path)
     }
 
+    /// The key whose id is the parts joined. Their length is for the caller to check.
+    #[inline]
+    pub fn of(kind: Kind, namespace: &[u8], [a, b, c]: [&[u8]; 3]) -> Self {
+        Self::from_bytes(&[kind.prefix(), namespace, &[0], a, b, c, &[0]].concat())
+            .expect("the parts make a key")
+    }
+
     /// The key of another id in this key's namespace.
-    pub fn sibling(&self, id: &[u8]) -> Self {
-        Self::assemble(self.parts().0, id, b"")
+    pub fn relative(&self, kind: Kind, id: &[u8]) -> Self {
+        Self::of(kind, self.namespace(), [id, b"", b""])
+    }
+
+    #[inline]
+    pub fn kind(&self) -> Kind {
+        match self.bytes[0] {
+            1 => Kind::Entity,
+            2 => Kind::Schedule,
+            3 => Kind::Gate,
+            _ => Kind::Run,
+        }
+    }
+
+    pub fn has_prefix(&self, namespace: &[u8], id: &[u8]) -> bool {
+        let name = &self.bytes[self.kind().prefix().len()..self.bytes.len() - 1];
+        name.strip_prefix(namespace)
+            .and_then(|rest| rest.strip_prefix(&[0]))
+            .is_some_and(|rest| rest.starts_with(id))
+    }
+
+    pub fn namespace(&self) -> &[u8] {
+        &self.parts().0[self.kind().prefix().len()..]
     }
 
     /// Whether the key came from [`Key::child`], so that only one call can ever start it.
@@ -66,10 +112,10 @@ impl Key {
         self.bytes.last() != Some(&0)
     }
 
-    /// Whether this is `root` or one of the children named after it.
-    pub fn is_within(&self, root: &Self) -> bool {
-        let (namespace, id, _) = self.parts();
-        root.parts() == (namespace, id, b"")
+    /// Whether both are one run or among the children named after it.
+    pub fn shares_root(&self, other: &Self) -> bool {
+        let [(a, x, _), (b, y, _)] = [self.parts(), other.parts()];
+        (a, x) == (b, y)
     }
 
     /// Each partition is a range of the hash, so that ranges can split.

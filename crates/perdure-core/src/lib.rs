@@ -12,18 +12,22 @@ pub mod event;
 pub mod json;
 mod key;
 pub mod limits;
+mod listing;
 mod message;
+mod options;
 mod state;
 
-pub use bytes::{Payload, Text};
-pub use call::{Call, CallId, Delivery, Failure, FailureKind, Outcome, Retry};
+pub use bytes::{Payload, Shared, Text};
+pub use call::{Call, CallId, Delivery, Failure, FailureKind, Outcome, Posted, Round};
 pub use effect::{Effect, Pipelining};
 pub use event::Event;
-pub use key::{Key, KeyMap, PartitionId};
-pub use message::{Message, PromiseRef};
+pub use key::{Key, KeyMap, Kind, PartitionId};
+pub use listing::{Relisting, Row, Stage};
+pub use message::{Asker, Beginning, Content, Message, Operation, PromiseRef, Ticket, Topic};
+pub use options::{FIRST_VERSION, Limit, Options, Quota, Retry};
 pub use state::{
-    Chunk, Custody, Entry, Failing, Head, Journal, ParkCause, Parked, Partition, Pending,
-    PendingStep, Resident, Run,
+    Chunk, Claim, Custody, Entity, Entry, Errand, Extra, Failing, Gate, Head, Journal, Mail,
+    ParkCause, Parked, Partition, Pending, PendingStep, Resident, Run, WHOLE_RUN,
 };
 
 /// Milliseconds: since the Unix epoch for a moment, or a plain count for a duration.
@@ -31,3 +35,8 @@ pub type Millis = u64;
 
 /// Tells apart the runs that have had one id. It is random, so a lost history's never comes back.
 pub type Incarnation = u64;
+
+/// The end of a wait. `time` was rounded down, and a wait must never be short.
+pub fn after(time: Millis, duration: Millis) -> Millis {
+    time.saturating_add(duration).saturating_add(duration.min(1))
+}

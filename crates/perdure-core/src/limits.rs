@@ -6,19 +6,26 @@ pub const MAX_PAYLOAD_BYTES: usize = 64 << 20;
 pub const MAX_JSON_DEPTH: usize = 128;
 /// A run is stored as one value, with the inputs of its unsettled steps inside.
 pub const MAX_UNSETTLED_BYTES: usize = 1 << 30;
+/// What clients may leave waiting at one run or entity: signals, promises' values or operations.
+pub const MAX_BACKLOG: usize = 100_000;
+pub const MAX_BACKLOG_BYTES: usize = 256 << 20;
+/// How many request ids each run or entity remembers.
+pub const REMEMBERED_REQUESTS: usize = 1000;
+pub const MAX_TAGS: usize = 32;
 
+/// Names what the text was, such as "id" or "tag".
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum InvalidId {
-    #[error("the id is empty")]
-    Empty,
-    #[error("the id is {0} bytes long, and the limit is {MAX_ID_BYTES} bytes (1 KiB)")]
-    TooLong(usize),
+    #[error("the {0} is empty")]
+    Empty(&'static str),
+    #[error("the {0} is {1} bytes long, and the limit is {MAX_ID_BYTES} bytes (1 KiB)")]
+    TooLong(&'static str, usize),
 }
 
-pub fn check_id(id: &str) -> Result<(), InvalidId> {
-    match id.len() {
-        0 => Err(InvalidId::Empty),
+pub fn check_id(what: &'static str, id: impl AsRef<[u8]>) -> Result<(), InvalidId> {
+    match id.as_ref().len() {
+        0 => Err(InvalidId::Empty(what)),
         1..=MAX_ID_BYTES => Ok(()),
-        length => Err(InvalidId::TooLong(length)),
+        length => Err(InvalidId::TooLong(what, length)),
     }
 }

@@ -1,8 +1,9 @@
-//! What runs send each other. Every message crosses a channel, even within one partition.
+//! What runs, entities, gates and clients send each other. Between the first three, every message
+//! crosses a channel, even within one partition.
 
 use minicbor::{Decode, Encode};
 
-use crate::{CallId, Incarnation, Key, Millis, Outcome, Payload, Text};
+use crate::{CallId, Incarnation, Key, Millis, Options, Outcome, Payload, Shared, Text};
 
 /// One call of one incarnation of a run.
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
@@ -28,53 +29,141 @@ impl PromiseRef {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+/// Names a client's request while it waits. It means nothing after a restart.
+pub type Ticket = u64;
+
+/// Who is told what came of a message.
+#[derive(Clone, Debug, Default, PartialEq, Encode, Decode)]
 #[cbor(flat)]
-pub enum Message {
-    /// Starts a run, or attaches to it, on behalf of `caller`.
+pub enum Asker {
+    #[default]
     #[n(0)]
-    Start {
-        #[n(0)]
-        run: Key,
-        #[n(1)]
-        function: Text,
-        #[n(2)]
-        input: Payload,
-        #[n(3)]
-        time: Millis,
-        #[n(4)]
-        caller: PromiseRef,
-    },
+    Nobody,
     #[n(1)]
-    Settle {
-        #[n(0)]
-        promise: PromiseRef,
-        #[n(1)]
-        outcome: Outcome,
-    },
-    /// `caller` no longer wants the run's result.
+    Run(#[n(0)] PromiseRef),
     #[n(2)]
-    Cancel {
-        #[n(0)]
-        run: Key,
-        #[n(1)]
-        caller: PromiseRef,
-    },
+    Client(#[n(0)] Ticket),
+}
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub struct Message {
+    #[n(0)]
+    pub to: Key,
+    #[n(1)]
+    pub asker: Asker,
+    #[n(2)]
+    pub content: Content,
+}
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode, strum::IntoStaticStr, strum::VariantNames)]
+#[cbor(flat)]
+#[strum(prefix = "Message")]
+pub enum Content {
+    /// Starts a run, or attaches to it.
+    #[n(0)]
+    Start(#[n(0)] Beginning),
+    #[n(1)]
+    Settle(#[n(0)] Incarnation, #[n(1)] CallId, #[n(2)] Outcome),
+    /// From a run, this says only that it no longer wants the result.
+    #[n(2)]
+    Cancel,
+    /// Ends the run at once, for this reason and at this time.
+    #[n(3)]
+    Terminate(#[n(0)] String, #[n(1)] Millis),
+    #[n(4)]
+    Suspend,
+    /// A signal, or the outcome of a promise.
+    #[n(5)]
+    Post(#[n(0)] Topic, #[n(1)] Outcome),
+    #[n(6)]
+    Operate(#[n(0)] Shared<Operation>),
+    /// Asks an entity for its lock, or a gate for a permit, with a tenant and a rank.
+    #[n(7)]
+    Acquire(#[n(0)] Text, #[n(1)] i16),
+    #[n(8)]
+    Grant(#[n(0)] Incarnation, #[n(1)] CallId),
+    /// Gives back what was granted, or withdraws the request for it.
+    #[n(9)]
+    Release,
+}
+
+/// What a run is started with. Without a function it is a promise that stands alone.
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub struct Beginning {
+    #[n(0)]
+    pub function: Text,
+    #[n(1)]
+    pub input: Payload,
+    #[n(2)]
+    pub time: Millis,
+    #[n(3)]
+    pub options: Option<Box<Options>>,
+}
+
+/// A run's promise, or its stream of signals, of one name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
+pub struct Topic {
+    #[n(0)]
+    pub is_promise: bool,
+    #[n(1)]
+    pub name: Text,
+}
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub struct Operation {
+    #[n(0)]
+    pub method: Text,
+    /// The method is run once for each. Only an entity's signals come more than one at a time.
+    #[n(1)]
+    pub inputs: Vec<Payload>,
+    /// Whether the asker waits for the result.
+    #[n(2)]
+    pub is_call: bool,
+    /// The asker's call that locks this entity.
+    #[n(3)]
+    pub under: Option<CallId>,
+    #[n(4)]
+    pub not_before: Option<Millis>,
+}
+
+impl Operation {
+    /// No method of a Rust type has this name.
+    pub const DELETE: &str = "$delete";
+    /// A schedule is sent these when it is due, and when a run of it ends, with that call's number.
+    pub const ALARM: &str = "alarm";
+    pub const ENDED: &str = "ended";
+
+    pub fn signal(method: Text, input: Payload) -> Self {
+        Self { method, inputs: vec![input], is_call: false, under: None, not_before: None }
+    }
+
+    pub fn payload_bytes(&self) -> usize {
+        self.inputs.iter().map(|input| input.len()).sum()
+    }
+}
+
+impl std::fmt::Display for Topic {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let word = if self.is_promise { "promise" } else { "signal" };
+        write!(f, "{word} {:?}", self.name.to_string())
+    }
 }
 
 impl Message {
-    pub fn recipient(&self) -> &Key {
-        match self {
-            Self::Start { run, .. } | Self::Cancel { run, .. } => run,
-            Self::Settle { promise, .. } => &promise.run,
-        }
-    }
-
     /// The run that must be in memory, if it exists, before the message is received.
     pub fn needs(&self) -> Option<&Key> {
+        let is_new = matches!(self.content, Content::Start(_)) && self.to.is_child();
+        (!is_new).then_some(&self.to)
+    }
+}
+
+impl Content {
+    pub fn payloads(&self) -> &[Payload] {
         match self {
-            Self::Start { run, .. } if run.is_child() => None,
-            _ => Some(self.recipient()),
+            Self::Start(beginning) => std::slice::from_ref(&beginning.input),
+            Self::Settle(.., Ok(value)) | Self::Post(_, Ok(value)) => std::slice::from_ref(value),
+            Self::Operate(operation) => &operation.inputs,
+            _ => &[],
         }
     }
 }

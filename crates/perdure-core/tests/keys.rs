@@ -20,7 +20,7 @@ fn a_child_stays_with_its_root_and_can_be_found_by_its_id_at_any_depth() {
     for call in 0..200 {
         child = child.child(call);
         assert_eq!(child.partition(1000), root.partition(1000));
-        assert!(child.is_within(&root) && child.id().len() <= 3 + 64);
+        assert!(child.shares_root(&root) && child.id().len() <= 3 + 64);
         assert_eq!(Key::of_child("", &child.id()), Some(child.clone()));
         assert_ne!(key(&child.id()), child);
     }

@@ -1,5 +1,5 @@
 use perdure_core::event::{Acknowledged, Received, Start, StepSettled, Turn};
-use perdure_core::{Call, Effect, Event, Key, Partition};
+use perdure_core::{Beginning, Call, Effect, Event, Key, Partition};
 
 fn key() -> Key {
     Key::new("", "a").unwrap()
@@ -13,23 +13,34 @@ fn apply(partition: &mut Partition<()>, event: Event) -> Vec<Effect> {
 
 fn turn(calls: Vec<Call>) -> Event {
     let (cancels, returned) = (Vec::new(), None);
-    Event::Turn(Turn { run: key(), number: 0, time: 0, consumed: 0, calls, cancels, returned })
+    Event::Turn(Turn {
+        run: key(),
+        number: 0,
+        time: 0,
+        consumed: 0,
+        calls,
+        cancels,
+        returned,
+        notes: None,
+    })
 }
 
 fn started() -> Partition<()> {
     let mut partition = Partition::new(0, 1);
-    let (function, input) = ("f".into(), Default::default());
-    apply(
-        &mut partition,
-        Event::Start(Start { run: key(), incarnation: 1, function, input, time: 0 }),
-    );
+    let beginning =
+        Beginning { function: "f".into(), input: Default::default(), time: 0, options: None };
+    apply(&mut partition, Event::Start(Start { run: key(), incarnation: 1, beginning }));
     partition
 }
 
 #[test]
 fn an_old_position_a_stale_turn_and_a_second_result_change_nothing() {
-    let step =
-        Call::Step { name: "s".into(), input: Default::default(), speculative: false, retry: None };
+    let step = Call::Step {
+        name: "s".into(),
+        input: Default::default(),
+        speculative: false,
+        options: None,
+    };
     let (mut partition, turn) = (started(), turn(vec![step]));
     let mut effects = Vec::new();
     assert!(partition.apply(1, turn.clone(), &mut effects).is_none());
@@ -43,7 +54,8 @@ fn an_old_position_a_stale_turn_and_a_second_result_change_nothing() {
 
 #[test]
 fn a_message_is_resent_until_acknowledged_and_taken_once_in_order() {
-    let child = Call::Function { name: "f".into(), input: Default::default(), id: None };
+    let child =
+        Call::Function { name: "f".into(), input: Default::default(), id: None, options: None };
     let mut partition = started();
     let sent = apply(&mut partition, turn(vec![child.clone(), child]));
     assert_eq!(apply(&mut partition, Event::Opened), sent);

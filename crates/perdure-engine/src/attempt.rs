@@ -7,17 +7,32 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use std::task::{Context, Poll};
 
 use futures_util::task::AtomicWaker;
-use perdure_core::{Failure, FailureKind, Outcome, Payload, PromiseRef, Text};
+use parking_lot::Mutex;
+use perdure_core::{
+    CallId, Failure, FailureKind, Incarnation, Millis, Outcome, Payload, PromiseRef, Text,
+};
 use tokio::sync::Notify;
 
 use crate::panic_message;
 
+/// An attempt that has timed out may still end, and must not be taken for the next.
+#[derive(Clone, Copy, Debug)]
+pub struct AttemptId {
+    pub(crate) step: (Incarnation, CallId),
+    pub(crate) serial: u64,
+}
+
 pub struct Attempt {
+    pub id: AttemptId,
     pub promise: PromiseRef,
     pub name: Text,
     pub input: Payload,
     /// One more than the failures recorded so far.
     pub number: u32,
+    /// What the last heartbeat of an earlier attempt carried.
+    pub progress: Option<Box<Payload>>,
+    /// Whether it must beat as it begins, which starts its timeouts.
+    pub is_timed: bool,
     pub stop: Arc<StopSignal>,
 }
 
@@ -29,7 +44,8 @@ pub enum Work {
 pub enum StepResult {
     /// A value, or an error that is not to be retried.
     Settled(Outcome),
-    Failed(Box<Failure>),
+    /// With the delay that the error asks for.
+    Failed(Box<Failure>, Option<Millis>),
     /// This code cannot run the step, for this reason.
     Park(String),
     /// The attempt was dropped, as its stop signal asked.
@@ -39,7 +55,7 @@ pub enum StepResult {
 }
 
 pub struct AttemptEnd {
-    pub promise: PromiseRef,
+    pub id: AttemptId,
     pub result: StepResult,
 }
 
@@ -48,7 +64,7 @@ impl StepResult {
     pub fn guard<T>(code: impl FnOnce() -> T) -> Result<T, Self> {
         catch_unwind(AssertUnwindSafe(code)).map_err(|panic| {
             let message = format!("the step panicked: {}", panic_message(&*panic));
-            Self::Failed(Failure::new(FailureKind::Failed, message))
+            Self::Failed(Failure::new(FailureKind::Failed, message), None)
         })
     }
 }
@@ -58,7 +74,7 @@ const WATCHED: u8 = 2;
 const ABANDONED: u8 = 4;
 const WITHHELD: u8 = 8;
 
-/// Tells an attempt that its result is no longer wanted.
+/// Tells an attempt that its result is no longer wanted, and carries its heartbeats back.
 ///
 /// A step that has looked at the signal is trusted to stop by itself. Any other is dropped.
 #[derive(Default)]
@@ -66,16 +82,40 @@ pub struct StopSignal {
     flags: AtomicU8,
     runner: AtomicWaker,
     watchers: Notify,
+    pulse: Mutex<Pulse>,
+}
+
+#[derive(Default)]
+struct Pulse {
+    has_beaten: bool,
+    progress: Option<Box<Payload>>,
+    /// Whether the driver will look again without being told.
+    is_watched: bool,
 }
 
 impl StopSignal {
+    /// Returns whether the driver must be sent [`Input::Heartbeat`](crate::Input::Heartbeat).
+    pub fn beat(&self, progress: Option<Payload>) -> bool {
+        let mut pulse = self.pulse.lock();
+        pulse.has_beaten = true;
+        pulse.progress = progress.map(Box::new).or(pulse.progress.take());
+        !std::mem::replace(&mut pulse.is_watched, true)
+    }
+
+    /// Whether it has beaten since this was last called, and with what progress.
+    pub(crate) fn take_beat(&self) -> Option<Option<Payload>> {
+        let mut pulse = self.pulse.lock();
+        pulse.is_watched = std::mem::take(&mut pulse.has_beaten);
+        pulse.is_watched.then(|| pulse.progress.take().map(|progress| *progress))
+    }
+
     pub(crate) fn cancel(&self) {
         self.flags.fetch_or(CANCELLED, Ordering::SeqCst);
         self.watchers.notify_waiters();
         self.runner.wake();
     }
 
-    /// The engine has stopped. This is no cancellation: the step will run again.
+    /// The engine has stopped, or no longer waits. The attempt is dropped even if it watches.
     pub(crate) fn abandon(&self) {
         self.flags.fetch_or(ABANDONED, Ordering::SeqCst);
         self.runner.wake();

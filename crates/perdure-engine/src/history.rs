@@ -8,9 +8,9 @@ use crate::stored;
 
 /// A journal as it was at one moment: chunks in the store, then chunks in memory.
 pub(crate) struct History {
-    pub key: Key,
-    pub incarnation: Incarnation,
-    stored_chunks: u64,
+    key: Key,
+    incarnation: Incarnation,
+    stored_chunks: Vec<u64>,
     rest: Vec<Chunk>,
 }
 
@@ -20,12 +20,16 @@ impl History {
         Self {
             key: key.clone(),
             incarnation: run.incarnation,
-            stored_chunks: journal.stored_chunks(),
+            stored_chunks: journal.stored().collect(),
             rest: journal
                 .unstored()
                 .iter()
                 .cloned()
-                .chain([Chunk { entries: journal.tail().into(), large: None }])
+                .chain([Chunk {
+                    number: journal.next_number(),
+                    entries: journal.tail().into(),
+                    large: None,
+                }])
                 .collect(),
         }
     }
@@ -41,7 +45,7 @@ impl History {
             codec::sequence(chunk)
                 .try_for_each(|entry| visit(stored::understand(store, what, entry)?))
         };
-        for number in 0..self.stored_chunks {
+        for &number in &self.stored_chunks {
             let key = layout::chunk(&self.key, self.incarnation, number);
             read_chunk(&stored::required(store, what, &key)?)?;
         }

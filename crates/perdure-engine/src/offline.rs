@@ -3,9 +3,10 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use perdure_core::checkpoint::index::Tally;
 use perdure_core::checkpoint::layout::{self, Manifest, Stored, Wake};
 use perdure_core::checkpoint::{Changes, pack};
-use perdure_core::{Entry, Key, Run, codec};
+use perdure_core::{Entry, Key, Kind, Row, Run, codec};
 use perdure_storage::{Error, LogPosition, Result, Storage, Store, Write};
 
 use crate::history::History;
@@ -23,6 +24,8 @@ pub struct Verified {
     pub unfinished_runs: u64,
     /// The finished runs in the last checkpoint.
     pub finished_runs: u64,
+    /// The entities in the last checkpoint.
+    pub entities: u64,
     /// The events that the log holds after it.
     pub later_events: u64,
 }
@@ -36,7 +39,7 @@ pub fn verify(storage: &mut Storage, progress: &mut dyn FnMut()) -> Result<Verif
     let Some(manifest) = stored::manifest(store)? else { return Ok(verified) };
 
     // Looking up each finished run's key would take far longer than comparing two digests.
-    let (mut packed, mut listed) = (0u64, 0u64);
+    let (mut packed, mut listed, mut tally) = (0u64, 0u64, Tally::default());
     let digest = |key: &Key, place| {
         std::hash::BuildHasher::hash_one(&foldhash::quality::FixedState::default(), (key, place))
     };
@@ -46,6 +49,7 @@ pub fn verify(storage: &mut Storage, progress: &mut dyn FnMut()) -> Result<Verif
                 stored::understand(store, format_args!("pack {number}"), entry)?;
             check_journal(store, &key, &run)?;
             packed = packed.wrapping_add(digest(&key, (number, index)));
+            tally.count(&Row::of(&key, &run), true);
             verified.finished_runs += 1;
             progress();
         }
@@ -67,15 +71,17 @@ pub fn verify(storage: &mut Storage, progress: &mut dyn FnMut()) -> Result<Verif
                         Wake { due, run: Some(key.clone()) }.encode(key.partition(partitions));
                     stored::required(store, format_args!("the time to wake run {key}"), &wake)?;
                 }
-                verified.unfinished_runs += 1;
+                tally.count(&Row::of(&key, &run), true);
+                verified.unfinished_runs += u64::from(key.kind() == Kind::Run);
+                verified.entities += u64::from(key.kind() == Kind::Entity);
                 progress();
             }
         }
         Ok(ControlFlow::Continue(()))
     })?;
-    match packed == listed {
+    match packed == listed && tally == manifest.tally {
         true => Ok(verified),
-        false => Err(store.damaged("the finished runs do not match their keys".into())),
+        false => Err(store.damaged("the runs do not match their keys and counts".into())),
     }
 }
 
@@ -86,7 +92,10 @@ fn check_journal(store: &dyn Store, key: &Key, run: &Run) -> Result<()> {
         calls += u64::from(matches!(entry, Entry::Called(_)));
         Ok(())
     })?;
-    match (turns, calls) == (run.turns, run.calls) {
+    match (turns, calls) == (run.turns, run.calls)
+        || run.journal.is_cut()
+        || key.kind() != Kind::Run
+    {
         true => Ok(()),
         false => {
             Err(store.damaged(format!("the journal of run {key} is not as long as it should be")))

@@ -39,7 +39,9 @@ impl Recovered {
         };
         let mut state = Self {
             partitions: (0..identity.partitions).map(partition).collect::<Result<_>>()?,
-            changes: Changes::new(manifest.as_ref().map_or(0, |manifest| manifest.next_pack)),
+            changes: manifest
+                .as_ref()
+                .map_or(Changes::after(0, 0), |last| Changes::after(last.number, last.next_pack)),
             events: 0,
             bytes: 0,
         };
@@ -70,7 +72,7 @@ impl Recovered {
                     "partition {id} jumps from event {reached} to {position}"
                 )));
             }
-            let needed = event.needs().cloned();
+            let (needed, subject) = (event.needs().cloned(), event.subject().cloned());
             if let Some(key) = needed.as_ref().filter(|key| !partition.runs.contains_key(key)) {
                 let run = match self.changes.finished(key) {
                     Some(finished) => finished.run,
@@ -89,7 +91,7 @@ impl Recovered {
                 return Err(Rejected::Failed(store.damaged(detail.into())));
             }
             self.events += 1;
-            if let Some(key) = needed {
+            if let Some(key) = subject {
                 self.changes.retire(partition, &key, 0);
             }
         }

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use perdure_core::{Incarnation, Key, Outcome, Payload, Text};
+use perdure_core::{Beginning, Content, Incarnation, Key, Outcome, Payload};
 use tokio::sync::oneshot;
 
-use crate::Status;
+use crate::{EntityStatus, Page, Status};
 
 pub struct Request {
     pub run: Key,
@@ -13,21 +13,28 @@ pub struct Request {
     pub reply: Reply,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub enum Ask {
     /// Starts the run or attaches to it. With `wait`, goes on to [`Ask::Result`].
     Start {
-        function: Text,
-        input: Payload,
+        beginning: Beginning,
         wait: bool,
     },
+    /// Is answered with [`Answer::Finished`], by the run or the entity that it is for.
+    Send(Box<Letter>),
     /// Waits until the run finishes or parks.
     Result,
+    /// Waits until the run has published something later than this, or finishes or parks.
+    Progress {
+        after: Option<u64>,
+    },
     Status,
+    /// An entity, once it has run the operations that it can run now.
+    Read,
     Resume {
         accept_changes: bool,
     },
-    /// Removes a finished run. One that has children answers with [`Answer::Children`] instead,
+    /// Removes a finished run. One that has children answers with [`Answer::HasChildren`] instead,
     /// unless they are said to be gone.
     Purge {
         only: Option<Incarnation>,
@@ -35,9 +42,30 @@ pub enum Ask {
     },
 }
 
+#[derive(Clone, Debug)]
+pub struct Letter {
+    pub content: Content,
+    /// The hash of an id that makes a repeated request act once.
+    pub request: Option<u64>,
+    /// Starts the run first, if there is none.
+    pub start: Option<Beginning>,
+}
+
+impl From<Content> for Ask {
+    fn from(content: Content) -> Self {
+        Self::Send(Box::new(Letter { content, request: None, start: None }))
+    }
+}
+
 impl Ask {
-    pub(crate) fn payload(&self) -> Option<&Payload> {
-        if let Self::Start { input, .. } = self { Some(input) } else { None }
+    #[inline]
+    pub(crate) fn payloads(&self) -> impl Iterator<Item = &Payload> {
+        let (beginning, others) = match self {
+            Self::Start { beginning, .. } => (Some(beginning), &[][..]),
+            Self::Send(letter) => (letter.start.as_ref(), letter.content.payloads()),
+            _ => (None, &[][..]),
+        };
+        beginning.map(|beginning| &beginning.input).into_iter().chain(others)
     }
 }
 
@@ -48,8 +76,12 @@ pub type Reply = oneshot::Sender<Result<Answer, Refusal>>;
 pub enum Answer {
     Done,
     Finished(Outcome),
+    /// Absent if there is nothing, or nothing later.
+    Progress(Option<(u64, Payload)>),
     Status(Box<Status>),
-    Children { of: Incarnation, children: Vec<(Key, Incarnation)> },
+    Entity(Box<EntityStatus<Payload>>),
+    HasChildren(Incarnation),
+    Page(Box<Page>),
 }
 
 #[derive(Clone, Debug)]
@@ -61,7 +93,7 @@ pub enum Refusal {
         reason: String,
         until_resumed: bool,
     },
-    /// Too many starts are already waiting for room.
+    /// Too many requests are already waiting for room.
     Overloaded,
     /// The request may still take effect later.
     Storage(Arc<perdure_storage::Error>),

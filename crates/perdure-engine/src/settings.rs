@@ -1,6 +1,7 @@
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use perdure_core::Pipelining;
+use perdure_core::{Limit, Pipelining, Text};
 
 /// Tuning. None of it changes what is stored, so a store opens under any settings.
 #[derive(Clone, Debug)]
@@ -10,6 +11,8 @@ pub struct Settings {
     pub memory: u64,
     /// How many steps run at once. One run may take half.
     pub max_steps: usize,
+    /// The limits of functions and steps, by name.
+    pub limits: BTreeMap<Text, Limit>,
     /// A checkpoint begins after this much log, this many events, or this long without either.
     pub checkpoint_bytes: u64,
     pub checkpoint_events: u64,
@@ -18,6 +21,11 @@ pub struct Settings {
     pub retention: Option<Duration>,
     /// Whether each event goes through the replay checker, which is slow.
     pub checks_replay: bool,
+    /// For users' tests: whether time is skipped, and whether each turn replays its journal.
+    pub skips_time: bool,
+    pub replays_always: bool,
+    /// How many milliseconds such a test's clock is ahead at the start.
+    pub clock_offset: i64,
     /// New runs are let in beside this few, however large, so that one giant cannot shut others out.
     pub few_runs: usize,
     /// A larger payload goes to the log in pieces of this size, one in each batch.
@@ -37,6 +45,10 @@ impl Default for Settings {
             checkpoint_idle: Duration::from_secs(30),
             retention: None,
             checks_replay: false,
+            limits: BTreeMap::new(),
+            skips_time: false,
+            replays_always: false,
+            clock_offset: 0,
             few_runs: 32,
             piece_bytes: 1 << 20,
             commit_delay: Duration::ZERO,

@@ -6,7 +6,7 @@ use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
-use syn::{Error, Ident, ItemFn, Result, Visibility};
+use syn::{Error, Ident, ItemFn, Result, Type, Visibility};
 
 use crate::Kind;
 use crate::options::Options;
@@ -26,6 +26,28 @@ pub fn expand(kind: Kind, options: TokenStream, item: TokenStream) -> TokenStrea
     expanded().unwrap_or_else(|error| [error.into_compile_error(), item].into_iter().collect())
 }
 
+/// A name that the user's code cannot see.
+pub fn local(name: &str) -> Ident {
+    Ident::new(name, Span::mixed_site())
+}
+
+/// Several parameters as one input.
+pub struct Packed {
+    pub values: Vec<Ident>,
+    pub input: TokenStream,
+    pub pattern: TokenStream,
+}
+
+pub fn pack(inputs: &[&Type]) -> Packed {
+    let values: Vec<_> =
+        (0..inputs.len()).map(|at| format_ident!("{}{at}", local("input"))).collect();
+    let (input, pattern) = match (inputs, &values[..]) {
+        ([input], [value]) => (quote!(#input), quote!(#value)),
+        _ => (quote!((#(#inputs),*)), quote!((#(#values),*))),
+    };
+    Packed { values, input, pattern }
+}
+
 fn definition(kind: Kind, options: &Options, signature: &Signature, item: &ItemFn) -> TokenStream {
     let Signature { takes_context, inputs, returns } = signature;
     let (visibility, ident) = (&item.vis, &item.sig.ident);
@@ -43,13 +65,7 @@ fn definition(kind: Kind, options: &Options, signature: &Signature, item: &ItemF
     let allowed = item.attrs.iter().filter(|attribute| attribute.path().is_ident("allow"));
 
     let body_name = &body.sig.ident;
-    let local = |name: &str| Ident::new(name, Span::mixed_site());
-    let values: Vec<_> =
-        (0..inputs.len()).map(|at| format_ident!("{}{at}", local("input"))).collect();
-    let (input, pattern) = match (&inputs[..], &values[..]) {
-        ([input], [value]) => (quote!(#input), quote!(#value)),
-        _ => (quote!((#(#inputs),*)), quote!((#(#values),*))),
-    };
+    let Packed { values, input, pattern } = pack(inputs);
     let (context, given) = (local("context"), local("given"));
     let call = match takes_context {
         true => quote!(|#context, #pattern: #input| #body_name(#context, #(#values),*)),
@@ -63,28 +79,25 @@ fn definition(kind: Kind, options: &Options, signature: &Signature, item: &ItemF
             quote_spanned! {ident.span()=>
                 #private::Code::Function {
                     begin: |#context, #given| #private::begin(#context, #given, #call),
-                    check_input: #private::check_input::<#input>,
                 }
             },
         ),
-        Kind::Step => {
+        Kind::Step | Kind::Entity => {
             let speculative = options.speculative;
-            let retry = match &options.retry {
-                Some(retry) => quote!(::core::option::Option::Some(|| #retry)),
-                None => quote!(::core::option::Option::None),
-            };
             let adapt = if item.sig.asyncness.is_some() { "async_step" } else { "blocking_step" };
             let adapt = Ident::new(adapt, ident.span());
             let code = quote_spanned! {ident.span()=>
                 #private::Code::Step {
                     speculative: #speculative,
-                    retry: #retry,
                     work: |#given| #private::#adapt(#given, #call),
                 }
             };
             (quote!(#private::IsStep), code)
         }
     };
+    let version = options.version.as_ref().map_or(quote!(1), |version| quote!(#version));
+    let (setter, defaults) = (local("_defaults"), &options.defaults);
+    let check_input = quote_spanned!(ident.span()=> #private::check_input::<#input>);
     let output = quote_spanned!(returns.span()=> <#returns as #private::Returns>::Value);
     quote! {
         #(#outer)*
@@ -97,6 +110,9 @@ fn definition(kind: Kind, options: &Options, signature: &Signature, item: &ItemF
                 name: #name,
                 has_explicit_name: #has_explicit_name,
                 place: ::core::concat!(::core::file!(), ":", ::core::line!()),
+                version: #version,
+                defaults: |#setter| { #(#setter.#defaults;)* },
+                check_input: #check_input,
                 code: #code,
             };
             #private::Definition::new(&__PERDURE_ITEM)

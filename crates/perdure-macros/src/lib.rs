@@ -1,5 +1,6 @@
-//! The attributes that mark Perdure's functions and steps. Use them through the `perdure` crate.
+//! The attributes that mark Perdure's functions, steps and entities. Use them through the `perdure` crate.
 
+mod entity;
 mod expand;
 mod options;
 mod signature;
@@ -10,6 +11,7 @@ use proc_macro::TokenStream;
 enum Kind {
     Function,
     Step,
+    Entity,
 }
 
 impl Kind {
@@ -17,6 +19,7 @@ impl Kind {
         match self {
             Self::Function => "function",
             Self::Step => "step",
+            Self::Entity => "entity",
         }
     }
 }
@@ -24,7 +27,12 @@ impl Kind {
 /// Marks an `async fn` as a durable function: deterministic code that is replayed from its journal.
 ///
 /// Its first parameter is a `Context`, the others are its input, and it returns a `Result`.
-/// `name = "…"` sets the recorded name, which otherwise is the function's own.
+///
+/// | option | meaning |
+/// |---|---|
+/// | `name = "…"` | the recorded name, which otherwise is the function's own |
+/// | `version = 2` | several versions of a name can be registered together; the default is 1 |
+/// | `limit = Limit::new()…` | how many of its runs may be under way, or begin in a period |
 #[proc_macro_attribute]
 pub fn function(options: TokenStream, item: TokenStream) -> TokenStream {
     expand::expand(Kind::Function, options.into(), item.into()).into()
@@ -40,8 +48,25 @@ pub fn function(options: TokenStream, item: TokenStream) -> TokenStream {
 /// |---|---|
 /// | `name = "…"` | the recorded name, which otherwise is the step's own |
 /// | `retry = Retry::attempts(3)` | the retry policy of calls that set none |
+/// | `timeout`, `attempt_timeout`, `heartbeat_timeout` | each `= Duration`, as on a `Promise` |
+/// | `limit = Limit::new()…` | how many attempts may be under way, or begin in a period |
+/// | `at_most_once` | after a crash, the caller hears that the outcome is unknown |
 /// | `speculative` | the step changes nothing outside, so it may start ahead of the log |
 #[proc_macro_attribute]
 pub fn step(options: TokenStream, item: TokenStream) -> TokenStream {
     expand::expand(Kind::Step, options.into(), item.into()).into()
+}
+
+/// Marks the `impl` block of a struct as an entity's operations. The struct is the state, and
+/// derives `Default`, `Serialize` and `Deserialize`.
+///
+/// Each method that takes `&self` or `&mut self` is an operation. It may take `&mut EntityContext`
+/// next, the other parameters are its input, and it returns a value or a `Result`. Like a function,
+/// it must not touch the world. Helpers go in another block.
+///
+/// For a struct `Account`, this adds `Account::entity(key)`. That returns an `AccountRef`, whose
+/// methods of the same names make operations. `name = "…"` sets the recorded name of the type.
+#[proc_macro_attribute]
+pub fn entity(options: TokenStream, item: TokenStream) -> TokenStream {
+    entity::expand(options.into(), item.into()).into()
 }

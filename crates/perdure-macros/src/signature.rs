@@ -37,7 +37,7 @@ pub fn check<'a>(kind: Kind, options: &Options, item: &'a ItemFn) -> Result<Sign
     }
     let (own, other) = match kind {
         Kind::Function => ("Context", "StepContext"),
-        Kind::Step => ("StepContext", "Context"),
+        Kind::Step | Kind::Entity => ("StepContext", "Context"),
     };
     let takes_context = inputs.first().is_some_and(|first| is_named(first, own));
     if let Some(first) = inputs.first() {
@@ -56,15 +56,7 @@ pub fn check<'a>(kind: Kind, options: &Options, item: &'a ItemFn) -> Result<Sign
                        durable calls can be a `#[perdure::step]`";
         return refuse(&signature.ident, message.into());
     }
-    for input in &inputs {
-        let message = match input {
-            Type::Reference(_) => "an input is stored, so it must be owned: `String`, not `&str`",
-            Type::ImplTrait(_) => "an input is stored, so it needs a named type, not `impl Trait`",
-            _ if is_named(input, own) => "the context must be the first parameter",
-            _ => continue,
-        };
-        return refuse(input, message.into());
-    }
+    check_inputs(&inputs, own)?;
     if options.speculative
         && let Some(at) = method_call(item.block.to_token_stream(), "idempotency_key")
     {
@@ -75,7 +67,23 @@ pub fn check<'a>(kind: Kind, options: &Options, item: &'a ItemFn) -> Result<Sign
     Ok(Signature { takes_context, inputs, returns })
 }
 
-fn is_named(ty: &Type, name: &str) -> bool {
+pub fn check_inputs(inputs: &[&Type], context: &str) -> Result<()> {
+    for input in inputs {
+        let message = match input {
+            Type::Reference(to) if is_named(&to.elem, context) => {
+                "the context must be the first parameter"
+            }
+            Type::Reference(_) => "an input is stored, so it must be owned: `String`, not `&str`",
+            Type::ImplTrait(_) => "an input is stored, so it needs a named type, not `impl Trait`",
+            _ if is_named(input, context) => "the context must be the first parameter",
+            _ => continue,
+        };
+        return Err(Error::new_spanned(input, message));
+    }
+    Ok(())
+}
+
+pub fn is_named(ty: &Type, name: &str) -> bool {
     match ty {
         Type::Path(ty) => ty.path.segments.last().is_some_and(|last| last.ident == name),
         // What a `macro_rules!` parameter expands to.

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use perdure_core::Event;
+use perdure_core::event::{Asked, Received};
+use perdure_core::{Call, Content, Event};
 use perdure_engine::Rare;
 use strum::{IntoStaticStr, VariantArray, VariantNames};
 
@@ -36,12 +37,45 @@ pub enum Mishap {
     RestoredFromCopy,
 }
 
+/// What a turn can do beside its calls.
+#[derive(Clone, Copy, IntoStaticStr, VariantNames)]
+enum Feat {
+    FoldedJournal,
+    ContinuedAsNew,
+    RefusedValue,
+    GaveSignalBack,
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Coverage(pub BTreeMap<&'static str, u64>);
 
 impl Coverage {
     pub fn add(&mut self, what: impl Into<&'static str>, count: u64) {
         *self.0.entry(what.into()).or_default() += count;
+    }
+
+    pub fn add_event(&mut self, event: &Event) {
+        self.add(event, 1);
+        match event {
+            Event::Received(Received { message, .. }) | Event::Asked(Asked { message, .. }) => {
+                self.add(&message.content, 1)
+            }
+            Event::Turn(turn) => {
+                for call in &turn.calls {
+                    self.add(call, 1);
+                    self.add(
+                        Feat::FoldedJournal,
+                        matches!(call, Call::Round(round) if round.folds).into(),
+                    );
+                }
+                if let Some(notes) = &turn.notes {
+                    self.add(Feat::ContinuedAsNew, notes.continues.is_some().into());
+                    self.add(Feat::RefusedValue, notes.refused.len() as u64);
+                    self.add(Feat::GaveSignalBack, notes.unread.len() as u64);
+                }
+            }
+            _ => {}
+        }
     }
 
     pub fn merge(&mut self, other: &Self) {
@@ -54,7 +88,10 @@ impl Coverage {
 
     /// The lists come from the types, so a new event kind must join the simulation.
     pub fn unreached(&self) -> Vec<&'static str> {
-        let named = Event::VARIANTS.iter().chain(Mishap::VARIANTS).copied();
+        let named =
+            [Event::VARIANTS, Content::VARIANTS, Call::VARIANTS, Feat::VARIANTS, Mishap::VARIANTS]
+                .concat()
+                .into_iter();
         named
             .chain(Rare::VARIANTS.iter().map(Into::into))
             .filter(|what| self.count(*what) == 0)

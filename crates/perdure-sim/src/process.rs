@@ -8,6 +8,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use perdure_engine::{Attempt, AttemptEnd, Driver, Input, Job, Now, Services, StepResult, Work};
 
+use crate::workload::PERMITS;
+
 pub struct Process {
     pub driver: Driver,
     services: Services,
@@ -85,6 +87,13 @@ impl Process {
             check(&attempt);
             self.steps.push(Step { attempt, work: None, is_woken: Arc::new(Flag(true.into())) });
         }
+        let is_scarce = |Step { attempt, .. }: &&Step| {
+            attempt.name.as_bytes() == b"scarce" && !attempt.stop.is_abandoned()
+        };
+        assert!(
+            self.steps.iter().filter(is_scarce).count() <= PERMITS as usize,
+            "a limit was passed"
+        );
         self.jobs.extend(driver.next_checkpoint());
         self.jobs.extend((random.u8(..4) > 0).then(|| driver.next_commit()).flatten());
         self.wake_at = now.steady + driver.idle_for();
@@ -92,8 +101,8 @@ impl Process {
 
     fn poll_step(&mut self, at: usize) {
         if let Poll::Ready(result) = self.steps[at].poll(&self.services) {
-            let promise = self.steps.swap_remove(at).attempt.promise;
-            self.inputs.push(Input::Attempt(AttemptEnd { promise, result }));
+            let id = self.steps.swap_remove(at).attempt.id;
+            self.inputs.push(Input::Attempt(AttemptEnd { id, result }));
         }
     }
 }
@@ -106,8 +115,9 @@ impl Step {
         }
         is_woken.0.store(false, Ordering::Relaxed);
         let waker = Waker::from(is_woken.clone());
-        match work.get_or_insert_with(|| services.host.attempt(attempt).expect("it is registered"))
-        {
+        match work.get_or_insert_with(|| {
+            services.host.attempt(attempt, &services.mailbox).expect("it is registered")
+        }) {
             Work::Async(future) => {
                 attempt.stop.drive(future.as_mut(), &mut Context::from_waker(&waker))
             }

@@ -4,6 +4,7 @@
 
 mod error;
 pub mod local;
+pub mod memory;
 
 use std::borrow::Cow;
 use std::ops::ControlFlow;

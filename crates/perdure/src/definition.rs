@@ -8,8 +8,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::function::Body;
+use crate::options::Defaults;
 use crate::step::Given;
-use crate::{Context, Error, Result, Retry, json};
+use crate::{Context, Error, Result, json};
 
 /// A `fn` marked [`#[perdure::function]`](crate::function) or [`#[perdure::step]`](crate::step).
 /// `Kind` tells which, and is always inferred.
@@ -80,26 +81,24 @@ impl<K, I, O> Definition<K, I, O> {
     }
 }
 
+pub(crate) type CheckInput = fn(&[u8]) -> serde_json::Result<()>;
+
 #[doc(hidden)]
 pub struct Item {
     pub name: &'static str,
     pub has_explicit_name: bool,
     /// The file and line.
     pub place: &'static str,
+    pub version: u32,
+    pub defaults: fn(&mut Defaults),
+    pub check_input: CheckInput,
     pub code: Code,
 }
 
 #[doc(hidden)]
 pub enum Code {
-    Function {
-        begin: fn(Context, &[u8]) -> serde_json::Result<Body>,
-        check_input: fn(&[u8]) -> serde_json::Result<()>,
-    },
-    Step {
-        speculative: bool,
-        retry: Option<fn() -> Retry>,
-        work: fn(Given<'_>) -> Work,
-    },
+    Function { begin: fn(Context, &[u8]) -> serde_json::Result<Body> },
+    Step { speculative: bool, work: fn(Given<'_>) -> Work },
 }
 
 impl Item {

@@ -3,8 +3,9 @@
 use std::any::Any;
 use std::error::Error as StdError;
 use std::fmt::{self, Write};
+use std::time::Duration;
 
-use perdure_core::{Failure, FailureKind, Payload};
+use perdure_core::{Failure, FailureKind, Key, Kind, Millis, Payload};
 use perdure_engine::Refusal;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -27,6 +28,7 @@ struct Details {
     message: String,
     value: Option<Payload>,
     is_final: bool,
+    delay: Option<Millis>,
 }
 
 /// What went wrong, in the large.
@@ -37,11 +39,18 @@ pub enum ErrorKind {
     Failed,
     /// The call or the run was cancelled.
     Cancelled,
+    /// The run was terminated.
+    Terminated,
+    /// The call, or the last attempt of a step, took longer than its timeout.
+    TimedOut,
+    /// A step that runs at most once was interrupted. It may or may not have taken effect.
+    OutcomeUnknown,
     /// The run has stopped for an operator. It has lost nothing, and can be resumed.
     Parked,
     /// No run has the id.
     NotFound,
-    /// The id belongs to a run of another function or input, or to one that has not finished.
+    /// The request does not fit the run: it has another function or input, it has or has not
+    /// finished, or its promise has settled.
     Conflict,
     /// An id, a value or a setting was refused. Nothing was recorded.
     Invalid,
@@ -49,7 +58,7 @@ pub enum ErrorKind {
     Storage,
     /// The engine has shut down. Unfinished runs go on when it next opens.
     Closed,
-    /// Too many starts are waiting. This one was not recorded.
+    /// Too many requests are waiting. This one was not recorded.
     Overloaded,
 }
 
@@ -82,6 +91,18 @@ impl Error {
         self
     }
 
+    /// The same error, asking that the step be tried again after this long, as a server's
+    /// `Retry-After` does. The retry policy's limit still holds.
+    #[must_use]
+    pub fn retry_after(mut self, delay: Duration) -> Self {
+        self.0.delay = Some(crate::time::millis(delay));
+        self
+    }
+
+    pub(crate) fn delay(&self) -> Option<Millis> {
+        self.0.delay
+    }
+
     /// The value of a final error, if it has one of this type.
     pub fn value<T: DeserializeOwned>(&self) -> Option<T> {
         json::decode(self.0.value.as_ref()?).ok()
@@ -104,7 +125,7 @@ impl Error {
     }
 
     pub(crate) fn of(kind: ErrorKind, message: String) -> Self {
-        Self(Box::new(Details { kind, message, value: None, is_final: false }))
+        Self(Box::new(Details { kind, message, value: None, is_final: false, delay: None }))
     }
 
     /// Final, because the same input would be refused again.
@@ -123,8 +144,14 @@ impl Error {
             FailureKind::Cancelled => ErrorKind::Cancelled,
             FailureKind::Conflict => ErrorKind::Conflict,
             FailureKind::Invalid => ErrorKind::Invalid,
+            FailureKind::TimedOut => ErrorKind::TimedOut,
+            FailureKind::Terminated => ErrorKind::Terminated,
+            FailureKind::OutcomeUnknown => ErrorKind::OutcomeUnknown,
+            FailureKind::NotFound => ErrorKind::NotFound,
+            FailureKind::Overloaded => ErrorKind::Overloaded,
+            FailureKind::Parked => ErrorKind::Parked,
         };
-        Self(Box::new(Details { kind, message, value, is_final: true }))
+        Self(Box::new(Details { kind, message, value, is_final: true, delay: None }))
     }
 
     /// Other kinds are not passed up: they would tell the caller that its own call was refused.
@@ -149,10 +176,10 @@ impl Error {
                 let remedy = format!("Nothing is lost: it is tried again on `resume`{or_open}");
                 (ErrorKind::Parked, format!("run {run} is parked: {reason}. {remedy}"))
             }
-            Refusal::Overloaded => {
-                let message = "too many starts are already waiting for room";
-                (ErrorKind::Overloaded, format!("the request for run {run} was refused: {message}"))
-            }
+            Refusal::Overloaded => (
+                ErrorKind::Overloaded,
+                "the request was refused: too many are already waiting for room".into(),
+            ),
             Refusal::Storage(error) => return Self::from_storage(&error),
             Refusal::Closed => (ErrorKind::Closed, "the engine has shut down".into()),
         };
@@ -210,6 +237,15 @@ impl fmt::Display for Error {
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0.message)
+    }
+}
+
+/// A key, with the word for what it names.
+pub(crate) struct Named<'a>(pub &'a Key);
+
+impl fmt::Display for Named<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", if self.0.kind() == Kind::Run { "run" } else { "entity" }, self.0)
     }
 }
 

@@ -34,24 +34,41 @@
 //! ```
 #![warn(missing_docs)]
 
+// The attributes name this crate, and the schedules use one.
+extern crate self as perdure;
+
 mod definition;
 mod engine;
+mod entity;
 mod error;
 mod function;
 mod json;
+mod limit;
 pub mod offline;
+mod options;
 mod registry;
 mod retry;
+mod schedule;
 mod step;
+pub mod testing;
+mod time;
 
 pub use definition::{Callable, Function};
-pub use engine::{Engine, EngineBuilder, Metrics, Run};
+pub use engine::{
+    Engine, EngineBuilder, Filter, Follow, Metrics, Page, Request, Run, RunSummary, Sending,
+    StandalonePromise, Start,
+};
+pub use entity::{Entity, EntityContext, EntityId, EntityRef, Operation};
 pub use error::{Error, ErrorKind, Result};
-pub use function::{Context, Either, Promise};
-pub use perdure_core::Pipelining;
-pub use perdure_engine::{PendingCall, RunState, Status, Waiting};
-pub use perdure_macros::{function, step};
+pub use function::{
+    Context, Either, JoinAll, Locking, Locks, Map, MapProgress, Promise, RaceAll, TryJoinAll,
+};
+pub use limit::Limit;
+pub use perdure_core::{Pipelining, Stage};
+pub use perdure_engine::{EntityStatus, PendingCall, RunState, Status, Waiting};
+pub use perdure_macros::{entity, function, step};
 pub use retry::Retry;
+pub use schedule::{CatchUp, Overlap, Schedule, ScheduleStatus};
 pub use step::StepContext;
 
 /// What the attributes expand to. It may change in any release.
@@ -60,11 +77,36 @@ pub mod __private {
     pub use crate::definition::{
         Code, Definition, IsFunction, IsStep, Item, Returns, UseCxCallOrEngineStart, check_input,
     };
+    pub use crate::entity::{Applied, apply};
     pub use crate::function::begin;
     pub use crate::step::{async_step, blocking_step};
 }
 
+/// One item for each page, so that a failure names its page and line.
 #[cfg(doctest)]
-#[doc = include_str!("../../../README.md")]
-#[doc = include_str!("../../../docs/guide.md")]
-struct Manual;
+mod manual {
+    #[doc = include_str!("../../../README.md")]
+    struct Readme;
+    #[doc = include_str!("../../../docs/guide.md")]
+    struct Guide;
+    #[doc = include_str!("../../../docs/steps.md")]
+    struct Steps;
+    #[doc = include_str!("../../../docs/signals.md")]
+    struct Signals;
+    #[doc = include_str!("../../../docs/entities.md")]
+    struct Entities;
+    #[doc = include_str!("../../../docs/cancellation.md")]
+    struct Cancellation;
+    #[doc = include_str!("../../../docs/schedules.md")]
+    struct Schedules;
+    #[doc = include_str!("../../../docs/endless-runs.md")]
+    struct EndlessRuns;
+    #[doc = include_str!("../../../docs/versions.md")]
+    struct Versions;
+    #[doc = include_str!("../../../docs/flow-control.md")]
+    struct FlowControl;
+    #[doc = include_str!("../../../docs/queries.md")]
+    struct Queries;
+    #[doc = include_str!("../../../docs/testing-your-code.md")]
+    struct TestingYourCode;
+}

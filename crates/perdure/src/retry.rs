@@ -1,12 +1,12 @@
 use std::time::Duration;
 
-use perdure_core::Millis;
+use crate::time::millis;
 
 /// When a failed step is tried again.
 ///
 /// By default the wait doubles from 100 ms up to a minute, with no limit on attempts, and the run
 /// parks once the step has failed for a day. Each wait is up to a quarter shorter, at random.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Retry(pub(crate) perdure_core::Retry);
 
 impl Default for Retry {
@@ -34,17 +34,24 @@ impl Retry {
         self
     }
 
+    /// Sets what each wait is multiplied by to give the next, at least 1. The default is 2.
+    #[must_use]
+    pub fn backoff(mut self, factor: f32) -> Self {
+        self.0.backoff = factor.max(1.0);
+        self
+    }
+
+    /// Sets the share, from 0 to 1, by which a wait may be shorter at random. The default is 0.25.
+    #[must_use]
+    pub fn jitter(mut self, share: f32) -> Self {
+        self.0.jitter = if share > 0.0 { share.min(1.0) } else { 0.0 };
+        self
+    }
+
     /// Sets the longest wait.
     #[must_use]
     pub fn max_delay(mut self, delay: Duration) -> Self {
         self.0.max_delay = millis(delay);
         self
     }
-}
-
-/// Rounds up, so that no wait is short.
-pub(crate) fn millis(duration: Duration) -> Millis {
-    // Far enough to be for ever, and near enough to stay a valid `SystemTime`.
-    const LONGEST: u128 = 1 << 56;
-    duration.as_nanos().div_ceil(1_000_000).min(LONGEST) as Millis
 }

@@ -4,7 +4,8 @@ use std::any::{Any, TypeId, type_name};
 use std::sync::Arc;
 
 use perdure_core::{Payload, PromiseRef};
-use perdure_engine::{Attempt, StepResult, StopSignal, Work};
+use perdure_engine::{Attempt, AttemptId, Input, Mailbox, StepResult, StopSignal, Work};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::definition::{Code, Item, Returns};
@@ -19,8 +20,35 @@ pub struct StepContext {
     item: &'static Item,
     promise: PromiseRef,
     attempt: u32,
-    stop: Arc<StopSignal>,
+    progress: Option<Box<Payload>>,
+    line: Line,
     states: Arc<States>,
+}
+
+/// An attempt's connection to the engine.
+#[derive(Clone)]
+struct Line {
+    id: AttemptId,
+    stop: Arc<StopSignal>,
+    mailbox: Mailbox,
+}
+
+impl Line {
+    fn of(Given { attempt, mailbox, .. }: Given<'_>) -> Self {
+        Self { id: attempt.id, stop: attempt.stop.clone(), mailbox: mailbox.clone() }
+    }
+
+    /// The line of an attempt whose timeouts count from its first beat.
+    #[inline]
+    fn if_timed(given: Given<'_>) -> Option<Box<Self>> {
+        given.attempt.is_timed.then(|| Box::new(Self::of(given)))
+    }
+
+    fn beat(&self, progress: Option<Payload>) {
+        if self.stop.beat(progress) {
+            self.mailbox.send(Input::Heartbeat(self.id));
+        }
+    }
 }
 
 impl StepContext {
@@ -65,24 +93,40 @@ impl StepContext {
         })
     }
 
+    /// Says that the step is alive, and how far it has come. It is cheap: the latest progress is
+    /// recorded about ten times a second, and when the attempt fails. Pass `()` if there is none.
+    pub fn heartbeat(&self, progress: impl Serialize) -> Result<()> {
+        let progress = json::of("the heartbeat's progress", &progress)?;
+        self.line.beat(Some(progress).filter(|progress| *progress != Payload::null()));
+        Ok(())
+    }
+
+    /// The progress of the last heartbeat that was recorded of an earlier attempt.
+    pub fn last_progress<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        self.progress
+            .as_ref()
+            .map(|value| json::read(format_args!("the last heartbeat carried"), value))
+            .transpose()
+    }
+
     /// Whether the call has been cancelled.
     ///
     /// A cancelled async step is dropped at its next await, unless it has used this or
     /// [`cancelled`](Self::cancelled): then it is trusted to stop by itself.
     pub fn is_cancelled(&self) -> bool {
-        self.stop.is_cancelled()
+        self.line.stop.is_cancelled()
     }
 
-    /// Whether the result is no longer wanted: the call was cancelled, or the engine has shut down
-    /// and will run the step again. A blocking step that takes long should ask, since a program
+    /// Whether the result is no longer wanted: the call was cancelled, terminated or timed out, or the
+    /// engine has shut down. A blocking step that takes long should ask, since a program
     /// cannot exit while one runs.
     pub fn should_stop(&self) -> bool {
-        self.is_cancelled() || self.stop.is_abandoned()
+        self.is_cancelled() || self.line.stop.is_abandoned()
     }
 
     /// Waits until the call is cancelled.
     pub async fn cancelled(&self) {
-        self.stop.cancelled().await;
+        self.line.stop.cancelled().await;
     }
 }
 
@@ -91,6 +135,7 @@ impl StepContext {
 pub struct Given<'a> {
     pub(crate) item: &'static Item,
     pub(crate) attempt: &'a Attempt,
+    pub(crate) mailbox: &'a Mailbox,
     pub(crate) states: &'a Arc<States>,
 }
 
@@ -104,9 +149,10 @@ impl Wanted for () {
 }
 
 impl Wanted for StepContext {
-    fn take(Given { item, attempt, states }: Given<'_>) -> Self {
-        let (promise, stop) = (attempt.promise.clone(), attempt.stop.clone());
-        Self { item, promise, attempt: attempt.number, stop, states: states.clone() }
+    fn take(given @ Given { item, attempt, states, .. }: Given<'_>) -> Self {
+        let (promise, progress, line) =
+            (attempt.promise.clone(), attempt.progress.clone(), Line::of(given));
+        Self { item, promise, attempt: attempt.number, progress, line, states: states.clone() }
     }
 }
 
@@ -118,7 +164,9 @@ where
     F: Future<Output: Returns> + Send,
 {
     let (item, context, input) = (given.item, C::take(given), given.attempt.input.clone());
+    let timed = Line::if_timed(given);
     Work::Async(Box::pin(async move {
+        timed.into_iter().for_each(|line| line.beat(None));
         let future = match decode(item, &input) {
             Ok(input) => step(context, input),
             Err(park) => return park,
@@ -138,10 +186,19 @@ where
     R: Returns,
 {
     let (item, context, input) = (given.item, C::take(given), given.attempt.input.clone());
-    Work::Blocking(Box::new(move || match decode(item, &input) {
-        Ok(input) => conclude(item, step(context, input)),
-        Err(park) => park,
+    let timed = Line::if_timed(given);
+    Work::Blocking(Box::new(move || {
+        timed.into_iter().for_each(|line| line.beat(None));
+        run_plainly(item, &input, |input| step(context, input))
     }))
+}
+
+pub(crate) fn run_plainly<I: DeserializeOwned, R: Returns>(
+    item: &Item,
+    input: &Payload,
+    step: impl FnOnce(I) -> R,
+) -> StepResult {
+    decode(item, input).map_or_else(|park| park, |input| conclude(item, step(input)))
 }
 
 fn decode<I: DeserializeOwned>(item: &Item, input: &Payload) -> Result<I, StepResult> {
@@ -152,7 +209,10 @@ fn decode<I: DeserializeOwned>(item: &Item, input: &Payload) -> Result<I, StepRe
 
 fn conclude(item: &Item, result: impl Returns) -> StepResult {
     match item.encode_result(result) {
-        Err(error) if !error.is_final() => StepResult::Failed(error.into_failure()),
+        Err(error) if !error.is_final() => {
+            let delay = error.delay();
+            StepResult::Failed(error.into_failure(), delay)
+        }
         settled => StepResult::Settled(settled.map_err(Error::into_failure)),
     }
 }

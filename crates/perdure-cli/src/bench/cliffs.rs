@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
-use perdure::{Context, Engine, EngineBuilder, Error, ErrorKind, Result, StepContext};
+use perdure::{Context, Engine, EngineBuilder, ErrorKind, Result, StepContext};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::load::{Load, Measured, new_id};
 use super::report::Extra;
 use super::workloads::{Workload, square};
-use super::{Bench, Options};
+use super::{Bench, Options, check};
 
 const PAYLOAD_BYTES: usize = 64 << 20;
 /// With this many steps at once of this length, an engine can finish 5,000 runs a second.
@@ -94,10 +94,6 @@ async fn pause() -> Result<()> {
 #[perdure::function]
 async fn slow(cx: Context) -> Result<()> {
     cx.call(pause, ()).await
-}
-
-fn check(is_right: bool) -> Result<()> {
-    if is_right { Ok(()) } else { Err(Error::new("a result is wrong")) }
 }
 
 fn millis(duration: Duration) -> f64 {

@@ -50,6 +50,10 @@ impl Measured {
         measured.record(latency).map(|()| measured)
     }
 
+    pub fn millis(&self, quantile: f64) -> f64 {
+        self.latencies.value_at_quantile(quantile) as f64 / 1e6
+    }
+
     pub fn record(&mut self, latency: Duration) -> Result<()> {
         Ok(self.latencies.record(latency.as_nanos() as u64)?)
     }

@@ -1,7 +1,10 @@
 //! `perdure bench`: a closed loop of runs through the public API.
 
 mod cliffs;
+mod entities;
+mod lists;
 mod load;
+mod overhead;
 mod report;
 mod workloads;
 
@@ -37,10 +40,10 @@ pub struct Options {
     /// Start no run after this long [default: 10, unless --runs is given]
     #[arg(long, value_name = "N", value_parser = seconds)]
     seconds: Option<Duration>,
-    /// Start no more runs than this [default: a million for waiting, long, timers and pending]
+    /// Start no more runs than this [default: a million for waiting, long, timers, pending and list]
     #[arg(long, value_name = "N")]
     runs: Option<NonZeroU64>,
-    /// Runs in flight [default: 2000 for hello5 and waiting, otherwise 1]
+    /// Runs in flight [default: 2000 for hello5, bank and waiting, 16 for wordcount, otherwise 1]
     #[arg(long, value_name = "N")]
     concurrency: Option<NonZeroU32>,
     /// The engine's memory budget
@@ -49,6 +52,9 @@ pub struct Options {
     /// How long finished runs are kept [default: for ever]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     retention: Option<Duration>,
+    /// The text that wordcount counts [default: the Apache licence]
+    #[arg(long, value_name = "FILE")]
+    text: Option<PathBuf>,
     /// End as a killed process would, so that the next command on --store has to recover
     #[arg(long, requires = "store")]
     no_shutdown: bool,
@@ -72,6 +78,10 @@ enum Ahead {
 fn seconds(text: &str) -> Result<Duration, &'static str> {
     let length = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     length.filter(|length| !length.is_zero()).ok_or("expected a number of seconds above zero")
+}
+
+fn check(is_right: bool) -> Result<()> {
+    if is_right { Ok(()) } else { Err(Error::new("a result is wrong")) }
 }
 
 /// An open engine, and what is needed to open it again.
@@ -136,6 +146,7 @@ impl Bench<'_> {
             Workload::Timers | Workload::Pending => {
                 return cliffs::drain(self, options.runs_or(MILLION)).await;
             }
+            Workload::List => return lists::list(&self.engine, options.runs_or(MILLION)).await,
             Workload::Payload => return cliffs::payload(self, options.runs_or(10)).await,
             Workload::Overload => {
                 return cliffs::overload(self, seconds.unwrap_or(DEFAULT_LENGTH)).await;
@@ -144,8 +155,14 @@ impl Bench<'_> {
             _ => (options.runs_or(u64::MAX), seconds.or(runs.is_none().then_some(DEFAULT_LENGTH))),
         };
         let concurrency = concurrency.map_or(workload.concurrency(), NonZeroU32::get);
-        let measured = Load { workload, concurrency, length, runs }.apply(&self.engine).await?;
-        Ok((measured, Extra::new()))
+        let (engine, load) = (&self.engine, Load { workload, concurrency, length, runs });
+        match workload {
+            Workload::Bank => entities::bank(engine, load).await,
+            Workload::Wordcount => entities::wordcount(engine, load, options.text.as_deref()).await,
+            Workload::Collision => overhead::collision(engine, (length, runs)).await,
+            Workload::Images => overhead::images(engine, (length, runs)).await,
+            _ => Ok((load.apply(engine).await?, Extra::new())),
+        }
     }
 
     async fn reopen(&mut self) -> Result<()> {
@@ -178,6 +195,13 @@ impl Options {
         if self.workload == Workload::Overload {
             builder = builder.max_steps(cliffs::OVERLOAD_STEPS);
         }
-        cliffs::register(workloads::register(builder)).open(store).await
+        let parts = [
+            workloads::register,
+            cliffs::register,
+            entities::register,
+            overhead::register,
+            lists::register,
+        ];
+        parts.into_iter().fold(builder, |builder, register| register(builder)).open(store).await
     }
 }

@@ -70,8 +70,7 @@ impl Report {
         [before, after]: [Counters; 2],
     ) -> Self {
         let (runs, seconds) = (measured.latencies.len(), measured.elapsed.as_secs_f64());
-        let latency =
-            |quantile| rounded(measured.latencies.value_at_quantile(quantile) as f64 / 1e6);
+        let latency = |quantile| rounded(measured.millis(quantile));
         let per_run =
             |after: u64, before: u64| rounded((after - before) as f64 / runs.max(1) as f64);
         let mut figures = vec![

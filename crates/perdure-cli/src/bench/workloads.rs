@@ -7,6 +7,7 @@ use perdure::{Context, Engine, EngineBuilder, Error, Result};
 use serde::Serialize;
 
 use super::cliffs::wait;
+use super::entities;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const CITIES: [&str; 5] = ["Tokyo", "Seattle", "London", "Lisbon", "Nairobi"];
@@ -22,6 +23,16 @@ pub enum Workload {
     Sequence100,
     /// A thousand steps in parallel, summed; latency
     Fanout1000,
+    /// Locks two of 100 accounts, reads one and moves money; throughput
+    Bank,
+    /// Entities signal each word of --text to others, which count them; throughput
+    Wordcount,
+    /// Splits a range ten ways, down to 1,000 steps that hash for 1 ms; beside plain threads
+    Collision,
+    /// Five steps of 50 ms, two of them in parallel; beside the same without an engine
+    Images,
+    /// Reads pages of lists among --runs runs; latency
+    List,
     /// Starts --runs runs that each sleep for a day; memory
     Waiting,
     /// One run of --runs steps, then its replay; cost per step, early and late
@@ -38,7 +49,11 @@ pub enum Workload {
 
 impl Workload {
     pub fn concurrency(self) -> u32 {
-        if matches!(self, Self::Hello5 | Self::Waiting) { 2000 } else { 1 }
+        match self {
+            Self::Hello5 | Self::Waiting | Self::Bank => 2000,
+            Self::Wordcount => 16,
+            _ => 1,
+        }
     }
 
     pub async fn run_and_check(self, engine: &Engine, id: &str) -> Result<()> {
@@ -49,6 +64,8 @@ impl Workload {
             Self::Fanout1000 => {
                 engine.run(id, fan_out, 1000).await? == (0..1000).map(|i| i * i).sum::<u64>()
             }
+            Self::Bank => entities::run_transfer(engine, id).await?,
+            Self::Wordcount => entities::run_count(engine, id).await?,
             Self::Waiting => {
                 engine.start(id, wait, Some(SystemTime::now() + DAY)).await.map(|_| true)?
             }

@@ -1,19 +1,23 @@
 //! What the next checkpoint will write.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::layout::{self, Age, Manifest, Place, Stored, Wake};
-use super::pack;
+use super::{index, pack};
 use crate::call::outcome_bytes;
 use crate::{
-    Chunk, Head, Incarnation, Journal, Key, KeyMap, Millis, Partition, PartitionId, Resident, Run,
-    codec,
+    Chunk, Head, Incarnation, Journal, Key, KeyMap, Kind, Millis, Partition, PartitionId,
+    Relisting, Resident, Row, Run, codec,
 };
 
 /// Finished runs share values of about this size, so each costs the store only one small key.
 const PACK_BYTES: usize = 32 << 10;
 /// What a finished run takes in memory beside its place in a pack.
-const ENTRY_BYTES: usize = 128;
+const ENTRY_BYTES: usize = 256;
+/// A list shares the full pages of relistings, and copies only the last.
+const RELISTINGS_PER_PAGE: usize = 512;
 
 /// A key, and its new value or `None` to delete it.
 pub type Write<'a> = (Vec<u8>, Option<Cow<'a, [u8]>>);
@@ -21,6 +25,7 @@ pub type Write<'a> = (Vec<u8>, Option<Cow<'a, [u8]>>);
 /// Finished runs join as they finish, and can be read back. Everything else joins at the freeze.
 #[derive(Debug, Default)]
 pub struct Changes {
+    number: u64,
     first_pack: u64,
     packs: Vec<Pack>,
     runs_in_last_pack: u32,
@@ -33,6 +38,9 @@ pub struct Changes {
     /// These are encoded by the thread that writes them, as they may hold large payloads.
     heads: Vec<Head>,
     large_runs: Vec<(Key, Run)>,
+    relistings: Vec<Arc<Vec<Relisting>>>,
+    /// The places of runs that were purged again.
+    emptied: BTreeSet<Place>,
     bytes: usize,
     /// Purged runs that are in the packs of earlier checkpoints.
     pub purged: Vec<(Key, Incarnation)>,
@@ -56,8 +64,29 @@ pub struct Finished {
 }
 
 impl Changes {
-    pub fn new(first_pack: u64) -> Self {
-        Self { first_pack, ..Self::default() }
+    /// The changes that follow the checkpoint with this number.
+    pub fn after(number: u64, first_pack: u64) -> Self {
+        Self { number: number + 1, first_pack, ..Self::default() }
+    }
+
+    pub fn number(&self) -> u64 {
+        self.number
+    }
+
+    pub fn relistings(&self) -> &[Arc<Vec<Relisting>>] {
+        &self.relistings
+    }
+
+    #[inline]
+    fn relist(&mut self, change: Relisting) {
+        match self.relistings.last_mut().filter(|page| page.len() < RELISTINGS_PER_PAGE) {
+            Some(page) => Arc::make_mut(page).push(change),
+            None => {
+                let mut page = Vec::with_capacity(RELISTINGS_PER_PAGE);
+                page.push(change);
+                self.relistings.push(Arc::new(page));
+            }
+        }
     }
 
     /// The packs below this number are in earlier checkpoints.
@@ -67,7 +96,7 @@ impl Changes {
 
     /// The changes that come after these.
     pub fn successor(&self) -> Self {
-        let mut next = Self::new(self.next_pack());
+        let mut next = Self::after(self.number, self.next_pack());
         next.finished.reserve(self.finished.len());
         next
     }
@@ -88,17 +117,24 @@ impl Changes {
         key: &Key,
         mark: u64,
     ) -> Option<Box<Resident<L>>> {
-        partition.runs.get(key)?.run.outcome()?;
-        let resident = partition.runs.remove(key)?;
-        if resident.is_purged {
+        partition.runs.get(key).filter(|resident| resident.is_over())?;
+        let mut resident = partition.runs.remove(key)?;
+        if resident.changed {
+            resident.outdated_row().into_iter().for_each(|change| self.relist(change));
+            self.add_chunks_and_wake(partition.head.id, &mut resident, None);
+        }
+        if key.kind() != Kind::Run {
+            self.finished.insert(key.clone(), (None, mark));
+            self.bytes += ENTRY_BYTES;
+        } else if resident.is_purged {
             self.purge(&resident, mark);
         } else if resident.changed {
-            self.archive(partition.head.id, &resident, mark);
+            self.archive(&resident, mark);
         }
         Some(resident)
     }
 
-    fn archive<L>(&mut self, partition: PartitionId, resident: &Resident<L>, mark: u64) {
+    fn archive<L>(&mut self, resident: &Resident<L>, mark: u64) {
         let Resident { key, run, .. } = resident;
         let has_room =
             matches!(self.packs.last(), Some(Pack::Encoded(pack)) if pack.len() < PACK_BYTES);
@@ -121,11 +157,12 @@ impl Changes {
         if !resident.run.journal.unstored().is_empty() {
             self.journals.insert(resident.key.clone(), resident.run.journal.clone());
         }
-        self.add_chunks_and_wake(partition, resident, None);
+        self.relist(Relisting::Finished(Row::of(key, run), place));
     }
 
     fn purge<L>(&mut self, Resident { key, run, .. }: &Resident<L>, mark: u64) {
         if let Some((Some(place), _)) = self.finished.insert(key.clone(), (None, mark)) {
+            self.emptied.insert(place);
             let pack = &mut self.packs[(place.pack - self.first_pack) as usize];
             *pack = Pack::Encoded(match pack {
                 Pack::Encoded(pack) => {
@@ -140,6 +177,7 @@ impl Changes {
         }
         self.values.extend(layout::chunks(key, run).map(|chunk| (chunk, None)));
         self.journals.remove(key);
+        self.relist(Relisting::Purged(Row::of(key, run)));
         self.freed_bytes += run.journal.length();
     }
 
@@ -179,6 +217,8 @@ impl Changes {
             } else {
                 self.values.push((layout::run(&resident.key), Some(live(&resident.run))));
             }
+            resident.relistings().for_each(|change| self.relist(change));
+            resident.stored_stage = Some(resident.run.stage());
             let wake = resident.run.wake();
             self.add_chunks_and_wake(id, resident, wake);
             resident.stored_wake = wake;
@@ -190,13 +230,16 @@ impl Changes {
     fn add_chunks_and_wake<L>(
         &mut self,
         partition: PartitionId,
-        resident: &Resident<L>,
+        resident: &mut Resident<L>,
         wake: Option<Millis>,
     ) {
         let Resident { key, run, stored_wake, .. } = resident;
-        for (number, chunk) in (run.journal.stored_chunks()..).zip(run.journal.unstored()) {
+        for chunk in run.journal.unstored() {
             self.bytes += chunk.size();
-            self.chunks.push((layout::chunk(key, run.incarnation, number), chunk.clone()));
+            self.chunks.push((layout::chunk(key, run.incarnation, chunk.number), chunk.clone()));
+        }
+        for number in run.journal.take_garbage() {
+            self.values.push((layout::chunk(key, run.incarnation, number), None));
         }
         if wake != *stored_wake {
             let entry = |due| Wake { due, run: Some(key.clone()) }.encode(partition);
@@ -205,16 +248,11 @@ impl Changes {
         }
     }
 
-    /// Everything to write, in key order, for a checkpoint that ends at `log_position`.
+    /// Everything to write, in key order, given a manifest with the fingerprint, the log's position and the tally.
     /// `removals` are writes to the packs of earlier checkpoints and their runs, which these override.
-    pub fn writes<'a>(
-        &'a self,
-        fingerprint: u64,
-        log_position: u64,
-        removals: Vec<Write<'a>>,
-    ) -> Vec<Write<'a>> {
+    pub fn writes<'a>(&'a self, manifest: Manifest, removals: Vec<Write<'a>>) -> Vec<Write<'a>> {
         let (first_pack, next_pack) = (self.expired_packs, self.next_pack());
-        let manifest = Manifest { fingerprint, log_position, next_pack, first_pack };
+        let manifest = Manifest { next_pack, first_pack, number: self.number, ..manifest };
         let mut writes: Vec<Write<'_>> =
             Vec::with_capacity(self.finished.len() + self.values.len());
         writes.push((layout::MANIFEST.to_vec(), Some(codec::encode(&manifest).into())));
@@ -240,6 +278,13 @@ impl Changes {
             writes.push((layout::pack(number), value));
         }
         writes.extend(self.chunks.iter().map(|(key, chunk)| (key.clone(), Some(chunk.encode()))));
+        let relistings = || self.relistings.iter().flat_map(|page| page.iter());
+        writes.extend(index::live_writes(relistings()));
+        let finished = relistings().filter_map(|change| match change {
+            Relisting::Finished(row, place) if !self.emptied.contains(place) => Some((row, *place)),
+            _ => None,
+        });
+        writes.extend(index::of_finished(finished).map(|(key, value)| (key, Some(value.into()))));
         writes.extend(removals);
         writes.sort_by(|a, b| a.0.cmp(&b.0));
         writes.dedup_by(|later, earlier| later.0 == earlier.0);

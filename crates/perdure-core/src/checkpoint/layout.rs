@@ -2,6 +2,7 @@
 
 use minicbor::{Decode, Encode};
 
+use super::index::Tally;
 use crate::codec::DecodeError;
 use crate::{Incarnation, Key, Millis, PartitionId, Run};
 
@@ -9,7 +10,7 @@ use crate::{Incarnation, Key, Millis, PartitionId, Run};
 pub const MANIFEST: &[u8] = b"m";
 
 /// What the last checkpoint covers.
-#[derive(Debug, Encode, Decode)]
+#[derive(Debug, Default, Encode, Decode)]
 pub struct Manifest {
     #[n(0)]
     pub fingerprint: u64,
@@ -21,6 +22,11 @@ pub struct Manifest {
     /// The packs below this number have expired and been deleted.
     #[n(3)]
     pub first_pack: u64,
+    /// Counts checkpoints, from 1.
+    #[n(4)]
+    pub number: u64,
+    #[n(5)]
+    pub tally: Tally,
 }
 
 /// Holds the partition's [`Head`](crate::Head).
@@ -46,7 +52,7 @@ pub enum Stored<R> {
 }
 
 /// Where in a pack a finished run is.
-#[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
 pub struct Place {
     #[n(0)]
     pub pack: u64,
@@ -90,7 +96,7 @@ pub fn chunk(key: &Key, incarnation: Incarnation, number: u64) -> Vec<u8> {
 
 /// The keys of all of a run's finished chunks.
 pub fn chunks(key: &Key, run: &Run) -> impl Iterator<Item = Vec<u8>> {
-    (0..run.journal.chunks()).map(|number| chunk(key, run.incarnation, number))
+    run.journal.numbers().map(|number| chunk(key, run.incarnation, number))
 }
 
 /// An entry of the wake index: the run must be loaded once the time has come. It has no value.

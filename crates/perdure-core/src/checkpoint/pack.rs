@@ -41,10 +41,15 @@ pub fn runs(pack: &[u8]) -> impl Iterator<Item = Result<(u32, Key, Run), DecodeE
     kept.map(|(index, entry)| codec::decode(entry?).map(|(key, run)| (index, key, run)))
 }
 
-pub fn read(pack: &[u8], index: u32, key: &Key) -> Result<Run, DecodeError> {
+/// Absent if the run there was purged.
+pub fn at(pack: &[u8], index: u32) -> Result<Option<(Key, Run)>, DecodeError> {
     let entry = entries(pack).nth(index as usize).ok_or_else(DecodeError::end_of_input)??;
-    let (found, run): (Key, Run) = codec::decode(entry)?;
-    if found == *key { Ok(run) } else { Err(DecodeError::message("another run is there")) }
+    (!entry.is_empty()).then(|| codec::decode(entry)).transpose()
+}
+
+pub fn read(pack: &[u8], index: u32, key: &Key) -> Result<Run, DecodeError> {
+    let found = at(pack, index)?.filter(|(found, _)| found == key);
+    found.map(|(_, run)| run).ok_or_else(|| DecodeError::message("another run is there"))
 }
 
 /// The pack without the run at `index`.

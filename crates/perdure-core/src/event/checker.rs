@@ -23,7 +23,7 @@ pub(super) fn apply_and_check<'a, L: Default>(
 ) -> Changed<'a, L> {
     let key = event.subject().cloned();
     let run = key.as_ref().and_then(|key| Some(&partition.runs.get(key)?.run));
-    let items = run.map_or(0, |run| run.pending.len() + run.inbox.len());
+    let items = run.map_or(0, |run| run.items());
     let interval = 1 + (items + partition.head.channels.unacknowledged()) / ITEMS_PER_CHECK;
     if !partition.head.position.is_multiple_of(interval as u64) {
         return partition.fold(event, effects);

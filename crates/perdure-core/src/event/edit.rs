@@ -2,11 +2,11 @@
 
 use super::Changed;
 use crate::{
-    CallId, Delivery, Effect, Entry, Failure, Head, Key, Message, Outcome, ParkCause, Parked,
-    Partition, Pending, PromiseRef, Run,
+    Asker, CallId, Content, Delivery, Effect, Entry, Failure, Head, Key, Message, Outcome,
+    ParkCause, Parked, Partition, Pending, PromiseRef, Run,
 };
 
-/// An unfinished run that an event is changing.
+/// An unfinished run, an entity or a gate that an event is changing.
 pub(super) struct Edit<'a> {
     pub key: &'a Key,
     pub run: &'a mut Run,
@@ -27,7 +27,10 @@ impl<L> Partition<L> {
         resident.changed = true;
         let mut edit = Edit { key, run: &mut resident.run, head: &mut self.head, effects };
         change(&mut edit);
-        edit.answer_callers();
+        if edit.run.outcome().is_some() {
+            edit.conclude();
+        }
+        resident.is_purged = resident.run.is_blank_entity();
         Some(resident)
     }
 }
@@ -37,8 +40,14 @@ impl Edit<'_> {
         PromiseRef { run: self.key.clone(), incarnation: self.run.incarnation, call }
     }
 
-    pub fn send(&mut self, message: Message) {
-        self.head.send(message, self.effects);
+    /// Sends a message on behalf of one of this run's calls.
+    pub fn send(&mut self, call: CallId, to: Key, content: Content) {
+        let asker = Asker::Run(self.promise(call));
+        self.head.send(Message { to, asker, content }, self.effects);
+    }
+
+    pub fn answer(&mut self, asker: Asker, outcome: Outcome) {
+        self.head.answer(asker, outcome, self.effects);
     }
 
     #[inline]
@@ -51,51 +60,66 @@ impl Edit<'_> {
         }
     }
 
+    /// Takes a call out of the pending ones, with all that is kept about it elsewhere.
+    #[inline]
+    pub fn remove(&mut self, call: CallId) -> Option<Pending> {
+        let pending = self.run.pending.remove(call)?;
+        if let Some(extra) = &mut self.run.extra {
+            extra.deadlines.remove(call);
+            if let Pending::Receive(topic) = &pending {
+                extra.mail.set_waiting(topic, call, false);
+            }
+            self.release(call);
+        }
+        Some(pending)
+    }
+
     #[inline]
     pub fn settle(&mut self, call: CallId, outcome: Outcome) {
-        if self.run.pending.remove(call).is_some() {
+        if self.remove(call).is_some() {
             self.deliver(Delivery::Settled(call, outcome));
         }
     }
 
-    /// A call that is only waiting for a time settles at once. Any other settles when its work has
-    /// stopped, and with its real result if it got that far.
+    /// A call that is only waiting settles at once. Any other settles when its work has stopped,
+    /// and with its real result if it got that far. Cancelling a lock that is held releases it.
     pub fn cancel(&mut self, call: CallId) {
-        let Some(mut pending) = self.run.pending.remove(call) else { return };
-        if pending.due().is_some() {
-            return self.deliver(Delivery::Settled(call, Err(Failure::cancelled())));
-        }
-        match &mut pending {
-            Pending::Step(step) if !step.cancelled => {
-                step.cancelled = true;
-                self.effects.push(Effect::StopStep { run: self.key.clone(), call });
+        match self.run.pending.get(call) {
+            None => self.release(call),
+            Some(Pending::Remote { cancelled: true, .. }) => {}
+            Some(Pending::Remote { to, .. }) => {
+                let to = to.clone();
+                self.run.pending.remove(call);
+                self.run.pending.insert(call, Pending::Remote { to: to.clone(), cancelled: true });
+                self.send(call, to, Content::Cancel);
             }
-            Pending::Child { run, cancelled } if !*cancelled => {
-                *cancelled = true;
-                self.send(Message::Cancel { run: run.clone(), caller: self.promise(call) });
-            }
-            _ => {}
+            Some(pending) => match pending.ready_step() {
+                Some(step) if step.cancelled => {}
+                Some(_) => {
+                    self.run.pending.change_step(call, |step| step.cancelled = true);
+                    self.effects.push(Effect::StopStep(self.promise(call)));
+                }
+                None => self.settle(call, Err(Failure::cancelled())),
+            },
         }
-        self.run.pending.insert(call, pending);
     }
 
     pub fn cancel_all(&mut self) {
         self.run.pending.select(|_| true).into_iter().for_each(|call| self.cancel(call));
     }
 
-    pub fn park(&mut self, cause: ParkCause, reason: String) {
-        let epoch = self.head.epoch;
-        self.run.parked.get_or_insert_with(|| Box::new(Parked { cause, reason, epoch }));
+    /// Forgets a call, without waiting for a step that is under way.
+    pub fn abandon(&mut self, call: CallId) {
+        if let Some(Pending::Step(_)) = self.remove(call) {
+            self.effects.push(Effect::AbandonStep { incarnation: self.run.incarnation, call });
+        }
     }
 
-    #[inline]
-    fn answer_callers(&mut self) {
-        let Some(outcome) = self.run.outcome() else { return };
-        for promise in &self.run.callers {
-            let message = Message::Settle { promise: promise.clone(), outcome: outcome.clone() };
-            self.head.send(message, self.effects);
-        }
-        self.run.callers.clear();
-        self.run.parked = None;
+    /// The steps that are not `running` give their permits back.
+    pub fn park(&mut self, cause: ParkCause, reason: String, running: &[CallId]) {
+        let epoch = self.head.epoch;
+        self.run.parked.get_or_insert_with(|| Box::new(Parked { cause, reason, epoch }));
+        self.yield_permits(running);
+        self.answer_waiting_clients();
     }
 }

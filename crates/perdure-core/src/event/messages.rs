@@ -1,8 +1,12 @@
 use minicbor::{Decode, Encode};
 
 use super::edit::Edit;
-use super::{Changed, Start};
-use crate::{Delivery, Effect, Failure, FailureKind, Message, Partition, PartitionId, PromiseRef};
+use super::{Changed, mail, start};
+use crate::limits::REMEMBERED_REQUESTS;
+use crate::{
+    Asker, Content, Effect, Failure, FailureKind, Kind, Message, Partition, PartitionId, Payload,
+    Run,
+};
 
 /// A message arrives. It takes effect only if it is the next one of its channel.
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
@@ -24,60 +28,128 @@ impl Received {
         if !partition.head.channels.accept(self.from, self.sequence) {
             return None;
         }
-        match *self.message {
-            Message::Start { run, function, input, time, caller } => {
-                let incarnation = caller.child_incarnation();
-                let start = Start { run, incarnation, function, input, time };
-                start_or_attach(partition, start, caller, effects)
-            }
-            Message::Settle { promise, outcome } => partition.edit(&promise.run, effects, |edit| {
-                if edit.run.incarnation == promise.incarnation {
-                    edit.settle(promise.call, outcome);
-                }
-            }),
-            Message::Cancel { run, caller } => {
-                partition.edit(&run, effects, |edit| withdraw(edit, caller))
-            }
-        }
+        receive(partition, *self.message, None, effects)
     }
 }
 
-fn start_or_attach<'a, L: Default>(
+/// A client's message arrives. It takes effect unless its request's id has been seen.
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub struct Asked {
+    #[n(0)]
+    pub message: Box<Message>,
+    #[n(1)]
+    pub request: Option<u64>,
+}
+
+impl Asked {
+    pub(super) fn apply<'a, L: Default>(
+        self,
+        partition: &'a mut Partition<L>,
+        effects: &mut Vec<Effect>,
+    ) -> Changed<'a, L> {
+        let extra = partition.runs.get(&self.message.to).and_then(|found| found.run.extra.as_ref());
+        if self.request.zip(extra).is_some_and(|(request, extra)| extra.requests.contains(&request))
+        {
+            partition.head.answer(self.message.asker, Ok(Payload::null()), effects);
+            return None;
+        }
+        receive(partition, *self.message, self.request, effects)
+    }
+}
+
+fn receive<'a, L: Default>(
     partition: &'a mut Partition<L>,
-    start: Start,
-    caller: PromiseRef,
+    Message { to, asker, content }: Message,
+    request: Option<u64>,
     effects: &mut Vec<Effect>,
 ) -> Changed<'a, L> {
-    let Some(existing) = partition.runs.get(&start.run).filter(|_| !start.run.is_child()) else {
-        return start.apply(partition, Some(caller), effects);
-    };
-    let own_root = caller.run.is_within(&start.run);
-    let conflict = existing
-        .run
-        .conflict(&start.run, &start.function, &start.input)
-        .or_else(|| own_root.then(|| format!("run {} would wait for its own result", start.run)));
-    let outcome = match (conflict, existing.run.outcome()) {
-        (Some(conflict), _) => Err(Failure::new(FailureKind::Conflict, conflict)),
-        (None, Some(outcome)) => outcome.clone(),
-        (None, None) => {
-            return partition.edit(&start.run, effects, |edit| edit.run.callers.push(caller));
+    let found = partition.runs.get(&to).map(|found| &found.run);
+    let answer = match (content, found) {
+        (Content::Start(beginning), _) => {
+            let Asker::Run(caller) = asker else { return None };
+            return start::start_or_attach(partition, to, beginning, caller, effects);
         }
+        (
+            content @ (Content::Operate(_) | Content::Acquire(..) | Content::Settle(.., Err(_))),
+            None,
+        ) if to.kind() != Kind::Run => {
+            partition.create(to.clone(), Run::without_function(&to));
+            Ok(content)
+        }
+        (Content::Post(..), None) => {
+            Err(Err(Failure::new(FailureKind::NotFound, format!("no run has the id {to}"))))
+        }
+        (Content::Post(topic, value), Some(run)) => match mail::refusal(&to, run, &topic) {
+            Some(refusal) => Err(Err(refusal)),
+            None => Ok(Content::Post(topic, value)),
+        },
+        (content, Some(run)) if run.outcome().is_none() => Ok(content),
+        (Content::Suspend, Some(_)) => {
+            Err(Err(Failure::new(FailureKind::Conflict, format!("run {to} has finished"))))
+        }
+        _ if matches!(asker, Asker::Client(_)) => Err(Ok(Payload::null())),
+        _ => return None,
     };
-    partition.head.send(Message::Settle { promise: caller, outcome }, effects);
-    None
+    match answer {
+        Ok(content) => partition.edit(&to, effects, |edit| act(edit, content, asker, request)),
+        Err(answer) => {
+            partition.head.answer(asker, answer, effects);
+            None
+        }
+    }
 }
 
-/// A run is cancelled only by the call that started it, and only if no other call waits for it.
-fn withdraw(edit: &mut Edit<'_>, caller: PromiseRef) {
-    let Some(index) = edit.run.callers.iter().position(|known| *known == caller) else { return };
-    if edit.run.callers.len() > 1 || edit.run.parent.as_deref() != Some(&caller) {
-        edit.run.callers.remove(index);
-        edit.send(Message::Settle { promise: caller, outcome: Err(Failure::cancelled()) });
-    } else if edit.run.returned.is_none() {
-        edit.deliver(Delivery::Cancel);
-    } else {
-        edit.cancel_all();
+fn act(edit: &mut Edit<'_>, content: Content, asker: Asker, request: Option<u64>) {
+    let is_entity = edit.run.entity.is_some();
+    match (content, asker) {
+        (Content::Settle(_, call, outcome), _) if is_entity => edit.on_started(call, outcome),
+        (Content::Settle(of, call, outcome), _) if of == edit.run.incarnation => {
+            edit.settle(call, outcome)
+        }
+        (Content::Grant(of, call), _) if of == edit.run.incarnation => edit.on_grant(call),
+        (Content::Post(topic, value), asker) => {
+            remember(edit, request);
+            edit.post(&topic, value, asker, request);
+        }
+        (Content::Operate(operation), asker) if is_entity => {
+            let is_accepted = edit.operate(operation, asker);
+            remember(edit, request.filter(|_| is_accepted));
+        }
+        (Content::Acquire(tenant, rank), Asker::Run(claim)) => match &mut edit.run.gate {
+            Some(gate) => gate.enqueue(claim, tenant, rank),
+            None => edit.lock(claim),
+        },
+        (Content::Release, Asker::Run(claim)) => match &mut edit.run.gate {
+            Some(gate) => gate.release(&claim),
+            None => edit.unlock(&claim),
+        },
+        (Content::Cancel, asker) if is_entity => edit.withdraw_call(asker),
+        (content @ (Content::Cancel | Content::Terminate(..) | Content::Suspend), asker) => {
+            match asker {
+                Asker::Run(caller) if !edit.may_be_stopped_by(&caller) => return,
+                Asker::Run(_) => {}
+                client => edit.answer(client, Ok(Payload::null())),
+            }
+            match content {
+                Content::Cancel => edit.ask_to_stop(),
+                Content::Terminate(reason, time) => edit.terminate(&reason, time),
+                _ => {
+                    edit.run.extra_mut().is_suspended = true;
+                    edit.answer_waiting_clients();
+                }
+            }
+        }
+        _ => {}
     }
+}
+
+fn remember(edit: &mut Edit<'_>, request: Option<u64>) {
+    let Some(request) = request else { return };
+    let requests = &mut edit.run.extra_mut().requests;
+    if requests.len() >= REMEMBERED_REQUESTS {
+        requests.pop_front();
+    }
+    requests.push_back(request);
 }
 
 /// Partition `to` has durably received the first `count` messages sent to it.

@@ -2,9 +2,14 @@
 //!
 //! An event that no longer fits the state, such as a second result for a call, changes nothing.
 
+mod calls;
 mod checker;
+mod claims;
 mod edit;
+mod ending;
+mod entities;
 mod lifecycle;
+mod mail;
 mod messages;
 mod parking;
 mod removal;
@@ -16,15 +21,17 @@ mod turn;
 use minicbor::{Decode, Encode};
 use strum::{IntoStaticStr, VariantNames};
 
-pub use messages::{Acknowledged, Received};
+pub use claims::Limited;
+pub use entities::{EntityWork, Operated};
+pub use messages::{Acknowledged, Asked, Received};
 pub use parking::{Park, Resume, Revived, Trial};
 pub use removal::{Expired, Purged};
 pub use start::Start;
-pub use steps::{StepFailed, StepSettled};
+pub use steps::{Heartbeat, StepBegan, StepFailed, StepSettled};
 pub use timers::TimersFired;
-pub use turn::Turn;
+pub use turn::{Notes, Turn};
 
-use crate::{Effect, Key, Partition, PartitionId, Resident};
+use crate::{Effect, Key, Partition, PartitionId, Payload, Resident};
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode, IntoStaticStr, VariantNames)]
 #[cbor(flat)]
@@ -59,6 +66,16 @@ pub enum Event {
     Purged(#[n(0)] Purged),
     #[n(14)]
     Expired(#[n(0)] Expired),
+    #[n(15)]
+    Asked(#[n(0)] Asked),
+    #[n(16)]
+    Operated(#[n(0)] Operated),
+    #[n(17)]
+    Limited(#[n(0)] Limited),
+    #[n(18)]
+    StepBegan(#[n(0)] StepBegan),
+    #[n(19)]
+    Heartbeat(#[n(0)] Heartbeat),
 }
 
 /// An event as the log holds it.
@@ -86,11 +103,27 @@ impl Event {
         }
     }
 
+    /// The inputs, results and states that a turn carries.
+    #[inline]
+    pub fn payloads(&self) -> impl Iterator<Item = &Payload> {
+        let (turn, work) = match self {
+            Self::Turn(turn) => (Some(turn), None),
+            Self::Operated(operated) => (None, Some(&operated.work)),
+            _ => (None, None),
+        };
+        let of_work = work
+            .into_iter()
+            .flat_map(|work| work.state.iter().chain(work.results.iter().flatten()));
+        turn.into_iter().flat_map(Turn::payloads).chain(of_work)
+    }
+
     /// The one run that the event may create or change.
     pub fn subject(&self) -> Option<&Key> {
         match self {
             Self::Opened | Self::Closed | Self::Acknowledged(_) | Self::Expired(_) => None,
-            Self::Received(event) => Some(event.message.recipient()),
+            Self::Received(Received { message, .. }) | Self::Asked(Asked { message, .. }) => {
+                Some(&message.to)
+            }
             Self::Start(Start { run, .. })
             | Self::Purged(Purged { run })
             | Self::Turn(Turn { run, .. })
@@ -100,6 +133,10 @@ impl Event {
             | Self::Park(Park { run, .. })
             | Self::Resume(Resume { run, .. })
             | Self::Revived(Revived { run })
+            | Self::Operated(Operated { run, .. })
+            | Self::Limited(Limited { run, .. })
+            | Self::StepBegan(StepBegan { run, .. })
+            | Self::Heartbeat(Heartbeat { run, .. })
             | Self::Trial(Trial { run, .. }) => Some(run),
         }
     }
@@ -142,6 +179,11 @@ impl<L: Default> Partition<L> {
             Event::Trial(event) => event.apply(self, effects),
             Event::Purged(event) => event.apply(self),
             Event::Expired(event) => event.apply(self),
+            Event::Asked(event) => event.apply(self, effects),
+            Event::Operated(event) => event.apply(self, effects),
+            Event::Limited(event) => event.apply(self, effects),
+            Event::StepBegan(event) => event.apply(self, effects),
+            Event::Heartbeat(event) => event.apply(self, effects),
         }
     }
 }

@@ -1,7 +1,7 @@
 use minicbor::{Decode, Encode};
 
 use super::Changed;
-use crate::{Custody, Effect, Key, ParkCause, Partition, Pending};
+use crate::{CallId, Custody, Effect, Key, ParkCause, Partition, Pending};
 
 /// The run stops for an operator. It keeps everything, and still records results that arrive.
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
@@ -12,6 +12,9 @@ pub struct Park {
     pub cause: ParkCause,
     #[n(2)]
     pub reason: String,
+    /// The steps that have a permit and are under way, in order.
+    #[n(3)]
+    pub running: Vec<CallId>,
 }
 
 impl Park {
@@ -20,11 +23,11 @@ impl Park {
         partition: &'a mut Partition<L>,
         effects: &mut Vec<Effect>,
     ) -> Changed<'a, L> {
-        partition.edit(&self.run, effects, |edit| edit.park(self.cause, self.reason))
+        partition.edit(&self.run, effects, |edit| edit.park(self.cause, self.reason, &self.running))
     }
 }
 
-/// A parked run is tried again.
+/// A parked run is tried again, and a suspended one goes on.
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
 pub struct Resume {
     #[n(0)]
@@ -32,6 +35,9 @@ pub struct Resume {
     /// Lets the calls recorded so far differ from the code in name and input.
     #[n(1)]
     pub accept_changes: bool,
+    /// Whether a client asks. Else the engine has opened, and a suspended run stays so.
+    #[n(2)]
+    pub is_asked: bool,
 }
 
 impl Resume {
@@ -45,25 +51,28 @@ impl Resume {
             if self.accept_changes {
                 run.accepted = run.calls;
             }
+            if let Some(extra) = run.extra.as_mut().filter(|_| self.is_asked) {
+                extra.is_suspended = false;
+            }
             if run.parked.take().is_none() {
-                return;
+                return run.offer_turn(edit.key, edit.effects);
             }
             run.suspicion.counted = edit.head.crashes;
             run.suspicion.clear();
+            run.offer_turn(edit.key, edit.effects);
             for call in run.pending.select(|call| matches!(call, Pending::Step(_))) {
-                if let Some(Pending::Step(mut step)) = run.pending.remove(call) {
+                edit.run.pending.change_step(call, |step| {
                     if let Some(failing) = &mut step.failing {
                         (failing.since, failing.retry_at) = (None, None);
                     }
-                    run.pending.insert(call, Pending::Step(step));
-                }
+                });
+                edit.offer_step(call);
             }
-            run.outstanding(edit.key, edit.effects);
         })
     }
 }
 
-/// The run's work is about to be taken up again after a crash.
+/// The run's work is about to be taken up again after a crash, or with permits after any restart.
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
 pub struct Revived {
     #[n(0)]
@@ -90,8 +99,12 @@ impl Revived {
                      {} of them while the other suspects were held back",
                     run.suspicion.crashes, run.suspicion.crashes_alone
                 );
-                edit.park(ParkCause::KillsProcess, reason);
+                edit.park(ParkCause::KillsProcess, reason, &[]);
             } else if !edit.run.suspicion.is_suspect() {
+                // The attempts are over, and the limit may have changed. A suspect keeps its
+                // permits, or its trial would end before its step began.
+                let yielded = edit.yield_permits(&[]);
+                yielded.into_iter().for_each(|call| edit.offer_step(call));
                 edit.run.outstanding(edit.key, edit.effects);
             }
         })

@@ -3,8 +3,8 @@ use minicbor::{Decode, Encode};
 use super::Changed;
 use super::edit::Edit;
 use crate::{
-    Call, CallId, Delivery, Effect, Entry, Failure, Key, Message, Millis, Outcome, Partition,
-    Payload, Pending, PendingStep,
+    Call, CallId, Delivery, Effect, Entry, Key, Millis, Outcome, Partition, Payload, Pending, Text,
+    Topic,
 };
 
 /// One activation of a run: what it consumed and what it produced commit together.
@@ -27,11 +27,31 @@ pub struct Turn {
     pub cancels: Vec<CallId>,
     #[n(6)]
     pub returned: Option<Outcome>,
+    #[n(7)]
+    pub notes: Option<Box<Notes>>,
+}
+
+/// What few turns produce.
+#[derive(Clone, Debug, Default, PartialEq, Encode, Decode)]
+pub struct Notes {
+    /// The calls that were posted a value of the wrong type, in the order of the inbox, and why.
+    #[n(0)]
+    pub refused: Vec<(CallId, String)>,
+    /// Signals that were given to calls that the function let go of.
+    #[n(1)]
+    pub unread: Vec<(Topic, Payload)>,
+    #[n(2)]
+    pub patches: Vec<Text>,
+    #[n(3)]
+    pub progress: Option<Payload>,
+    /// The run continues as new with this version, and what it returned is the input.
+    #[n(4)]
+    pub continues: Option<u32>,
 }
 
 impl Turn {
     #[inline]
-    pub fn payloads(&self) -> impl Iterator<Item = &Payload> {
+    pub(super) fn payloads(&self) -> impl Iterator<Item = &Payload> {
         self.calls.iter().filter_map(Call::input).chain(self.returned.iter().flatten())
     }
 
@@ -40,88 +60,73 @@ impl Turn {
         partition: &'a mut Partition<L>,
         effects: &mut Vec<Effect>,
     ) -> Changed<'a, L> {
-        let Self { run, number, time, consumed, calls, cancels, returned } = self;
+        let Self { run, number, time, consumed, calls, cancels, returned, notes } = self;
         partition.edit(&run, effects, |edit| {
-            let consumed = consumed as usize;
-            if number != edit.run.turns || !edit.run.wants_turn() || consumed > edit.run.inbox.len()
-            {
+            if !edit.run.fits_turn(number, consumed) {
                 return;
             }
-            begin(edit, time, consumed);
+            let refused = notes.as_ref().map_or(&[][..], |notes| &notes.refused);
+            begin(edit, time, consumed, refused);
+            let continues = notes.as_ref().and_then(|notes| notes.continues);
+            if notes.is_some() || (edit.run.extra.is_some() && !cancels.is_empty()) {
+                take_notes(edit, *notes.unwrap_or_default(), &cancels);
+            }
+            let mut round = None;
             for call in calls {
                 let cancelled = cancels.binary_search(&edit.run.calls).is_ok();
-                make(edit, call, time, cancelled);
+                round = edit.make(call, time, cancelled).or(round);
             }
             for call in cancels {
                 edit.run.journal.push(&Entry::Cancelled(call));
                 edit.cancel(call);
             }
+            round.into_iter().for_each(|round| edit.begin_round(round));
             match returned {
-                Some(outcome) => end(edit, outcome),
+                Some(outcome) => edit.end(outcome, continues),
                 None => edit.run.offer_turn(edit.key, edit.effects),
             }
         })
     }
 }
 
-fn begin(edit: &mut Edit<'_>, time: Millis, consumed: usize) {
+#[inline]
+fn begin(edit: &mut Edit<'_>, time: Millis, consumed: u32, refused: &[(CallId, String)]) {
     let run = &mut *edit.run;
     if !run.pending.has_ready_steps() {
         run.suspicion.clear();
     }
     run.turns += 1;
-    run.consumed += consumed as u64;
+    run.consumed += u64::from(consumed);
     run.now = run.now.max(time);
     run.journal.push(&Entry::Turn(run.now));
-    for delivery in run.inbox.drain(..consumed) {
-        run.journal.push(&Entry::Delivered(delivery));
+    let mut refused = refused.iter().peekable();
+    for _ in 0..consumed {
+        match edit.run.inbox.pop_front() {
+            Some(Delivery::Posted(posted)) => {
+                match refused.next_if(|(call, _)| *call == posted.call) {
+                    Some((_, why)) => edit.on_refused(*posted, why),
+                    None => edit.on_read(*posted),
+                }
+            }
+            Some(delivery) => edit.run.journal.push(&Entry::Delivered(delivery)),
+            None => {}
+        }
     }
 }
 
-fn make(edit: &mut Edit<'_>, call: Call, time: Millis, cancelled: bool) {
-    let id = edit.run.calls;
-    edit.run.calls += 1;
-    let entry = Entry::Called(call);
-    edit.run.journal.push(&entry);
-    let Entry::Called(call) = entry else { unreachable!() };
-    if cancelled {
-        return edit.deliver(Delivery::Settled(id, Err(Failure::cancelled())));
-    }
-    let pending = match call {
-        Call::Step { name, input, speculative, retry } => {
-            edit.effects.push(Effect::Step { run: edit.key.clone(), call: id, speculative });
-            Pending::Step(PendingStep { name, input, speculative, cancelled, retry, failing: None })
+/// Signals come back before the new calls are made, so that those get them in order.
+#[cold]
+fn take_notes(edit: &mut Edit<'_>, notes: Notes, cancels: &[CallId]) {
+    let Notes { unread, patches, progress, .. } = notes;
+    for &call in cancels {
+        if matches!(edit.run.pending.get(call), Some(Pending::Receive(_))) {
+            edit.cancel(call);
         }
-        Call::Function { name: function, input, id: own_id } => {
-            edit.run.has_children |= own_id.is_none();
-            let run = match own_id {
-                Some(own_id) => edit.key.sibling(own_id.as_bytes()),
-                None => edit.key.child(id),
-            };
-            let caller = edit.promise(id);
-            edit.send(Message::Start { run: run.clone(), function, input, time, caller });
-            Pending::Child { run, cancelled }
-        }
-        // `time` was rounded down, and a sleep must never be short.
-        Call::Sleep { duration } => {
-            Pending::Sleep { until: time.saturating_add(duration).saturating_add(duration.min(1)) }
-        }
-    };
-    edit.run.pending.insert(id, pending);
-}
-
-/// Steps and children go on until they settle; sleeps that nobody can await are dropped.
-fn end(edit: &mut Edit<'_>, outcome: Outcome) {
-    let run = &mut *edit.run;
-    run.returned = Some(outcome);
-    let missed_cancel = run.inbox.contains(&Delivery::Cancel);
-    for delivery in run.inbox.drain(..) {
-        run.journal.push(&Entry::Delivered(delivery));
     }
-    for sleep in run.pending.select(|pending| matches!(pending, Pending::Sleep { .. })) {
-        run.pending.remove(sleep);
-    }
-    if missed_cancel {
-        edit.cancel_all();
+    edit.take_back(|call| cancels.binary_search(&call).is_ok(), unread);
+    let extra = edit.run.extra_mut();
+    extra.patches.extend(patches);
+    if let Some(progress) = progress {
+        extra.progress = Some((edit.head.position, progress));
     }
 }

@@ -57,7 +57,7 @@ impl Channels {
 
     pub(crate) fn resend(&self, from: PartitionId, effects: &mut Vec<Effect>) {
         for (&to, outbox) in &self.outboxes {
-            for (sequence, message) in (outbox.acknowledged..).zip(&outbox.messages) {
+            for (sequence, message) in (outbox.acknowledged..u64::MAX).zip(&outbox.messages) {
                 effects.push(Effect::Send { from, to, sequence, message: message.clone().into() });
             }
         }

@@ -1,11 +1,12 @@
 //! One run's turns, deliveries and calls in order, as bytes cut into append-only chunks.
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::Arc;
 
 use minicbor::{Decode, Encode};
 
-use crate::{Call, CallId, Delivery, Millis, Payload, codec};
+use crate::{Call, CallId, Delivery, Millis, Outcome, Payload, Topic, codec};
 
 /// The unfinished chunk is stored with its run, and so is written again when the run changes.
 const CHUNK_BYTES: usize = 8 << 10;
@@ -22,11 +23,26 @@ pub enum Entry {
     Called(#[n(0)] Call),
     #[n(3)]
     Cancelled(#[n(0)] CallId),
+    /// A value of the wrong type, which the function never saw.
+    #[n(4)]
+    Refused(#[n(0)] Topic, #[n(1)] Outcome),
+    /// Rounds of a loop were dropped here. It now waits for the call `round`, and the run has made
+    /// this many calls and drawn this many random numbers.
+    #[n(5)]
+    Folded {
+        #[n(0)]
+        round: CallId,
+        #[n(1)]
+        calls: u64,
+        #[n(2)]
+        randoms: u64,
+    },
 }
 
 /// A finished part of a journal.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Chunk {
+    pub number: u64,
     pub entries: Payload,
     /// A large entry ends its chunk, and is not encoded until it is stored.
     pub large: Option<Arc<Entry>>,
@@ -38,7 +54,7 @@ impl Entry {
         match self {
             Self::Delivered(delivery) => delivery.payload_bytes(),
             Self::Called(call) => call.payload_bytes(),
-            Self::Turn(_) | Self::Cancelled(_) => 0,
+            _ => 0,
         }
     }
 }
@@ -59,18 +75,34 @@ impl Chunk {
 
 #[derive(Clone, Debug, Default, Encode, Decode)]
 pub struct Journal {
+    /// The number of the next chunk. No number is used twice, even after chunks are dropped.
     #[n(0)]
-    chunks: u64,
+    next: u64,
     /// Roughly the size of the finished chunks.
     #[n(1)]
     chunk_bytes: u64,
     #[cbor(n(2), with = "minicbor::bytes")]
     tail: Vec<u8>,
+    #[n(3)]
+    cuts: Option<Box<Cuts>>,
     /// The last of the finished chunks: those that the store may not have yet.
     #[cbor(skip)]
     unstored: Vec<Chunk>,
     #[cbor(skip)]
     unstored_bytes: usize,
+}
+
+#[derive(Clone, Debug, Default, Encode, Decode)]
+struct Cuts {
+    /// The numbers of the chunks that were dropped, in order.
+    #[n(0)]
+    gaps: Vec<Range<u64>>,
+    /// The number of the first chunk that a fold drops, and the size of those before it.
+    #[n(1)]
+    mark: (u64, u64),
+    /// The chunks that were dropped since the last checkpoint was frozen.
+    #[cbor(skip)]
+    garbage: Vec<u64>,
 }
 
 impl Journal {
@@ -90,21 +122,66 @@ impl Journal {
     }
 
     fn finish_chunk(&mut self, large: Option<Arc<Entry>>) {
-        let chunk = Chunk { entries: std::mem::take(&mut self.tail)[..].into(), large };
-        self.chunks += 1;
+        let entries = std::mem::take(&mut self.tail)[..].into();
+        let chunk = Chunk { number: self.next, entries, large };
+        self.next += 1;
         self.chunk_bytes += chunk.size() as u64;
         self.unstored_bytes += chunk.size();
         self.unstored.push(chunk);
     }
 
-    /// How many finished chunks the journal has.
-    pub fn chunks(&self) -> u64 {
-        self.chunks
+    pub(crate) fn mark(&mut self) {
+        self.finish_chunk(None);
+        self.cuts.get_or_insert_default().mark = (self.next, self.chunk_bytes);
     }
 
-    /// How many chunks, from the first, must be read from the store.
-    pub fn stored_chunks(&self) -> u64 {
-        self.chunks - self.unstored.len() as u64
+    /// Drops every entry since the mark.
+    pub(crate) fn fold(&mut self) {
+        let (first, bytes) = self.cuts.get_or_insert_default().mark;
+        let dropped: Vec<u64> = self.numbers_from(first).collect();
+        let cuts = self.cuts.get_or_insert_default();
+        if !dropped.is_empty() {
+            cuts.garbage.extend(dropped);
+            cuts.gaps.retain(|gap| gap.start < first);
+            cuts.gaps.push(first..self.next);
+        }
+        self.forget(|chunk| chunk.number >= first);
+        self.chunk_bytes = bytes;
+        self.tail.clear();
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.cuts.get_or_insert_default().mark = (0, 0);
+        self.fold();
+    }
+
+    /// Whether entries may have been dropped.
+    pub fn is_cut(&self) -> bool {
+        self.cuts.is_some()
+    }
+
+    fn numbers_from(&self, first: u64) -> impl Iterator<Item = u64> {
+        let gaps = self.cuts.as_ref().map_or(&[][..], |cuts| &cuts.gaps);
+        let gaps = &gaps[gaps.partition_point(|gap| gap.end <= first)..];
+        let starts = [first].into_iter().chain(gaps.iter().map(|gap| gap.end));
+        starts
+            .zip(gaps.iter().map(|gap| gap.start).chain([self.next]))
+            .flat_map(|(start, end)| start..end)
+    }
+
+    /// The numbers of the finished chunks.
+    pub fn numbers(&self) -> impl Iterator<Item = u64> {
+        self.numbers_from(0)
+    }
+
+    /// The numbers of those that must be read from the store.
+    pub fn stored(&self) -> impl Iterator<Item = u64> {
+        let end = self.unstored.first().map_or(self.next, |chunk| chunk.number);
+        self.numbers().take_while(move |number| *number < end)
+    }
+
+    pub fn next_number(&self) -> u64 {
+        self.next
     }
 
     /// The finished chunks that follow the stored ones.
@@ -117,11 +194,18 @@ impl Journal {
         &self.tail
     }
 
-    /// Lets go of the first `chunks` chunks, which the store now has.
-    pub fn forget_stored(&mut self, chunks: u64) {
-        let stored = chunks.saturating_sub(self.stored_chunks()) as usize;
-        self.unstored_bytes -=
-            self.unstored.drain(..stored).map(|chunk| chunk.size()).sum::<usize>();
+    pub(crate) fn take_garbage(&mut self) -> Vec<u64> {
+        self.cuts.as_mut().map_or(Vec::new(), |cuts| std::mem::take(&mut cuts.garbage))
+    }
+
+    /// Lets go of the chunks below this number, which the store now has.
+    pub fn forget_stored(&mut self, end: u64) {
+        self.forget(|chunk| chunk.number < end);
+    }
+
+    fn forget(&mut self, which: impl Fn(&Chunk) -> bool) {
+        let forgotten = self.unstored.extract_if(.., |chunk| which(chunk));
+        self.unstored_bytes -= forgotten.map(|chunk| chunk.size()).sum::<usize>();
     }
 
     /// Roughly how much a replay would read.

@@ -3,7 +3,10 @@
 use minicbor::{Decode, Encode};
 
 use super::channels::Channels;
-use crate::{Effect, Key, KeyMap, Message, Millis, PartitionId, Run};
+use crate::{
+    Asker, Content, Effect, Key, KeyMap, Message, Millis, Outcome, PartitionId, PromiseRef, Run,
+    Stage,
+};
 
 /// `L` is what the engine keeps beside each loaded run. The core never looks at it.
 #[derive(Debug)]
@@ -49,17 +52,39 @@ pub struct Resident<L> {
     pub run: Run,
     /// Whether the run has changed since the last checkpoint was frozen.
     pub changed: bool,
+    /// Also set when an entity has nothing left.
     pub(crate) is_purged: bool,
     /// The run's entry in the wake index, as of that checkpoint.
     pub(crate) stored_wake: Option<Millis>,
+    /// Its stage in that checkpoint, if it was there.
+    pub(crate) stored_stage: Option<Stage>,
     pub local: L,
+}
+
+impl<L> Resident<L> {
+    /// Whether it will never change again, and so must leave the partition.
+    #[inline]
+    pub fn is_over(&self) -> bool {
+        self.is_purged || self.run.outcome().is_some()
+    }
 }
 
 impl Head {
     pub(crate) fn send(&mut self, message: Message, effects: &mut Vec<Effect>) {
-        let to = message.recipient().partition(self.count);
+        let to = message.to.partition(self.count);
         let sequence = self.channels.keep(to, message.clone());
         effects.push(Effect::Send { from: self.id, to, sequence, message: Box::new(message) });
+    }
+
+    pub(crate) fn answer(&mut self, asker: Asker, outcome: Outcome, effects: &mut Vec<Effect>) {
+        match asker {
+            Asker::Nobody => {}
+            Asker::Client(ticket) => effects.push(Effect::Answer { ticket, outcome }),
+            Asker::Run(PromiseRef { run, incarnation, call }) => {
+                let content = Content::Settle(incarnation, call, outcome);
+                self.send(Message { to: run, asker: Asker::Nobody, content }, effects);
+            }
+        }
     }
 }
 
@@ -72,15 +97,23 @@ impl<L: Default> Partition<L> {
         Self { head, runs: KeyMap::default(), is_checked: false }
     }
 
+    pub(crate) fn create(&mut self, key: Key, mut run: Run) -> &mut Resident<L> {
+        run.suspicion.counted = self.head.crashes;
+        let resident = self.install(key, run);
+        (resident.changed, resident.stored_wake, resident.stored_stage) = (true, None, None);
+        resident
+    }
+
     /// Brings a stored run into memory.
     pub fn install(&mut self, key: Key, run: Run) -> &mut Resident<L> {
-        let stored_wake = run.wake();
+        let (stored_wake, stored_stage) = (run.wake(), Some(run.stage()));
         let resident = Resident {
             key: key.clone(),
             run,
             changed: false,
             is_purged: false,
             stored_wake,
+            stored_stage,
             local: L::default(),
         };
         self.runs.entry(key).insert_entry(Box::new(resident)).into_mut()

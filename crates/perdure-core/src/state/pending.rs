@@ -5,17 +5,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use minicbor::encode::{self, Write};
 use minicbor::{Decode, Decoder, Encode, Encoder, decode};
 
-use crate::{CallId, Key, Millis, Payload, Retry, Text};
+use crate::{CallId, Key, Kind, Millis, Options, Payload, Text, Topic};
 
 #[derive(Clone, Debug, Encode, Decode)]
 #[cbor(flat)]
 pub enum Pending {
     #[n(0)]
     Step(#[n(0)] PendingStep),
+    /// Another run or an entity will answer.
     #[n(1)]
-    Child {
+    Remote {
         #[n(0)]
-        run: Key,
+        to: Key,
         #[n(1)]
         cancelled: bool,
     },
@@ -24,6 +25,10 @@ pub enum Pending {
         #[n(0)]
         until: Millis,
     },
+    #[n(3)]
+    Lock,
+    #[n(4)]
+    Receive(#[n(0)] Topic),
 }
 
 #[derive(Clone, Debug, Encode, Decode)]
@@ -37,9 +42,17 @@ pub struct PendingStep {
     #[n(3)]
     pub cancelled: bool,
     #[n(4)]
-    pub retry: Option<Box<Retry>>,
+    pub awaits_permit: bool,
+    /// Kept only for a step that runs at most once.
     #[n(5)]
+    pub has_begun: bool,
+    #[n(6)]
+    pub options: Option<Box<Options>>,
+    #[n(7)]
     pub failing: Option<Box<Failing>>,
+    /// What its last heartbeat carried.
+    #[n(8)]
+    pub progress: Option<Box<Payload>>,
 }
 
 /// The failed attempts of a step that is still being tried.
@@ -58,6 +71,33 @@ pub struct Failing {
 }
 
 impl PendingStep {
+    #[inline]
+    pub(crate) fn new(
+        name: Text,
+        input: Payload,
+        speculative: bool,
+        options: Option<Box<Options>>,
+    ) -> Self {
+        let awaits_permit = Options::of(&options).is_limited;
+        let (cancelled, has_begun, failing, progress) = Default::default();
+        Self {
+            name,
+            input,
+            speculative,
+            cancelled,
+            awaits_permit,
+            has_begun,
+            options,
+            failing,
+            progress,
+        }
+    }
+
+    #[inline]
+    pub fn options(&self) -> &Options {
+        Options::of(&self.options)
+    }
+
     pub fn failures(&self) -> u32 {
         self.failing.as_ref().map_or(0, |failing| failing.failures)
     }
@@ -68,21 +108,38 @@ impl Pending {
     pub fn due(&self) -> Option<Millis> {
         match self {
             Self::Step(step) => step.failing.as_ref()?.retry_at,
-            Self::Child { .. } => None,
             Self::Sleep { until } => Some(*until),
+            _ => None,
+        }
+    }
+
+    /// Whether it does no work, so that nothing is lost when nobody waits for it.
+    pub(crate) fn only_waits(&self) -> bool {
+        matches!(self, Self::Sleep { .. } | Self::Lock | Self::Receive(_))
+    }
+
+    pub(crate) fn child(&self) -> Option<&Key> {
+        if let Self::Remote { to, .. } = self {
+            Some(to).filter(|to| to.kind() == Kind::Run)
+        } else {
+            None
         }
     }
 
     /// The step, if an attempt of it should be under way.
     pub fn ready_step(&self) -> Option<&PendingStep> {
         match self {
-            Self::Step(step) if self.due().is_none() => Some(step),
+            Self::Step(step) if self.due().is_none() && !step.awaits_permit => Some(step),
             _ => None,
         }
     }
 
     fn input_bytes(&self) -> usize {
-        if let Self::Step(step) = self { step.input.len() } else { 0 }
+        if let Self::Step(step) = self {
+            step.input.len() + step.progress.as_ref().map_or(0, |progress| progress.len())
+        } else {
+            0
+        }
     }
 }
 
@@ -119,6 +176,14 @@ impl PendingCalls {
         self.ready_steps -= usize::from(pending.ready_step().is_some());
         self.input_bytes -= pending.input_bytes();
         Some(pending)
+    }
+
+    pub(crate) fn change_step(&mut self, call: CallId, change: impl FnOnce(&mut PendingStep)) {
+        let Some(mut pending) = self.remove(call) else { return };
+        if let Pending::Step(step) = &mut pending {
+            change(step);
+        }
+        self.insert(call, pending);
     }
 
     pub fn get(&self, call: CallId) -> Option<&Pending> {

@@ -1,4 +1,5 @@
-//! One execution of a function.
+//! One execution of a function. Entities, gates and standalone promises are kept as runs too, so
+//! that loading, eviction, timers and checkpoints are written once.
 
 use std::collections::VecDeque;
 
@@ -9,8 +10,9 @@ use super::suspicion::Suspicion;
 use crate::call::outcome_bytes;
 use crate::codec::LARGE_BYTES;
 use crate::{
-    CallId, Delivery, Effect, Incarnation, Journal, Key, Millis, Outcome, Payload, PromiseRef,
-    Text, json,
+    Beginning, CallId, Claim, Delivery, Effect, Entity, Extra, FIRST_VERSION, FailureKind, Gate,
+    Incarnation, Journal, Key, Kind, Millis, Options, Outcome, Payload, PromiseRef, Stage, Text,
+    json,
 };
 
 #[derive(Clone, Debug, Encode, Decode)]
@@ -58,6 +60,14 @@ pub struct Run {
     pub parent: Option<Box<PromiseRef>>,
     #[n(17)]
     pub parked: Option<Box<Parked>>,
+    #[n(18)]
+    pub options: Option<Box<Options>>,
+    #[n(19)]
+    pub extra: Option<Box<Extra>>,
+    #[n(20)]
+    pub entity: Option<Box<Entity>>,
+    #[n(21)]
+    pub gate: Option<Box<Gate>>,
 }
 
 #[derive(Clone, Debug, Encode, Decode)]
@@ -85,11 +95,12 @@ pub enum ParkCause {
 }
 
 impl Run {
+    /// The type of the entities that are schedules.
+    pub const SCHEDULE: &str = "$schedule";
+
     pub(crate) fn new(
         incarnation: Incarnation,
-        function: Text,
-        input: Payload,
-        now: Millis,
+        Beginning { function, input, time: now, options }: Beginning,
     ) -> Self {
         Self {
             incarnation,
@@ -110,6 +121,95 @@ impl Run {
             returned: None,
             parent: None,
             parked: None,
+            options,
+            extra: None,
+            entity: None,
+            gate: None,
+        }
+    }
+
+    /// An entity, a schedule or a gate, as its first message finds it.
+    pub(crate) fn without_function(key: &Key) -> Self {
+        let (id, kind) = (key.id(), key.kind());
+        let function = match kind {
+            Kind::Entity => id.split('/').next().unwrap_or_default(),
+            Kind::Schedule => Self::SCHEDULE,
+            Kind::Run | Kind::Gate => &id,
+        };
+        let beginning = Beginning {
+            function: function.into(),
+            input: Payload::default(),
+            time: 0,
+            options: None,
+        };
+        let (entity, gate) =
+            ((kind != Kind::Gate).then(Box::default), (kind == Kind::Gate).then(Box::default));
+        Self { turns: 1, entity, gate, ..Self::new(0, beginning) }
+    }
+
+    #[inline]
+    pub fn options(&self) -> &Options {
+        Options::of(&self.options)
+    }
+
+    pub fn version(&self) -> u32 {
+        self.options().version.unwrap_or(FIRST_VERSION)
+    }
+
+    pub(crate) fn extra_mut(&mut self) -> &mut Extra {
+        self.extra.get_or_insert_default()
+    }
+
+    pub fn claim(&self, call: CallId) -> Option<&Claim> {
+        self.extra.as_ref()?.claims.get(&call)
+    }
+
+    /// The steps that have a permit, in order.
+    pub fn permitted_steps(&self) -> impl Iterator<Item = CallId> {
+        let claims = self.extra.iter().flat_map(|extra| extra.claims.keys().copied());
+        claims
+            .filter(|call| self.pending.get(*call).is_some_and(|call| call.ready_step().is_some()))
+    }
+
+    pub fn is_promise(&self) -> bool {
+        self.function.as_bytes().is_empty()
+    }
+
+    pub fn is_unstarted(&self) -> bool {
+        self.extra.as_ref().is_some_and(|extra| extra.is_unstarted)
+    }
+
+    pub fn is_suspended(&self) -> bool {
+        self.extra.as_ref().is_some_and(|extra| extra.is_suspended)
+    }
+
+    /// Whether the function has returned for good.
+    pub(crate) fn has_ended(&self) -> bool {
+        self.returned.is_some() && self.extra.as_ref().is_none_or(|extra| extra.continues.is_none())
+    }
+
+    #[inline]
+    pub(crate) fn is_blank_entity(&self) -> bool {
+        self.entity
+            .as_ref()
+            .is_some_and(|entity| self.input.is_empty() && entity.is_idle() && self.extra.is_none())
+    }
+
+    #[inline]
+    pub fn stage(&self) -> Stage {
+        match self.outcome() {
+            Some(Ok(_)) => Stage::Completed,
+            Some(Err(failure)) => match failure.kind {
+                FailureKind::Cancelled => Stage::Cancelled,
+                FailureKind::Terminated => Stage::Terminated,
+                _ => Stage::Failed,
+            },
+            None if self.parked.is_some() => Stage::Parked,
+            None if self.is_suspended() => Stage::Suspended,
+            None if self.is_unstarted() || (self.entity.is_some() && self.input.is_empty()) => {
+                Stage::Pending
+            }
+            None => Stage::Running,
         }
     }
 
@@ -120,11 +220,17 @@ impl Run {
     }
 
     /// Why a second start of this id cannot attach to the run, if it cannot.
-    pub fn conflict(&self, key: &Key, function: &Text, input: &Payload) -> Option<String> {
+    pub fn conflict(&self, key: &Key, function: &Text, input: Option<&Payload>) -> Option<String> {
+        let first_input =
+            self.extra.as_ref().and_then(|extra| extra.first_input.as_ref()).unwrap_or(&self.input);
+        let named = |name: &Text| match name.as_bytes() {
+            [] => "none (a standalone promise)".into(),
+            _ => format!("`{name}`"),
+        };
         let (what, stored, given) = if self.function != *function {
-            ("function", format!("`{}`", self.function), format!("`{function}`"))
-        } else if !json::same(&self.input, input) {
-            ("input", self.input.to_string(), input.to_string())
+            ("function", named(&self.function), named(function))
+        } else if let Some(input) = input.filter(|input| !json::same(first_input, input)) {
+            ("input", first_input.to_string(), input.to_string())
         } else {
             return None;
         };
@@ -136,6 +242,16 @@ impl Run {
         self.parked.is_none()
             && self.returned.is_none()
             && (self.turns == 0 || !self.inbox.is_empty())
+            && self.extra.as_ref().is_none_or(|extra| !(extra.is_unstarted || extra.is_suspended))
+    }
+
+    #[inline]
+    pub fn fits_turn(&self, number: u64, consumed: u32) -> bool {
+        number == self.turns && self.wants_turn() && consumed as usize <= self.inbox.len()
+    }
+
+    pub(crate) fn first_deadline(&self) -> Option<(Millis, CallId)> {
+        self.extra.as_ref()?.deadlines.first()
     }
 
     /// Whether a turn or a step of this run should be under way.
@@ -146,7 +262,15 @@ impl Run {
     /// When the first timer is due. A parked run's timers wait for it to resume.
     #[inline]
     pub fn alarm(&self) -> Option<Millis> {
-        self.pending.first_timer().filter(|_| self.parked.is_none()).map(|(due, _)| due)
+        let due = match (&self.entity, &self.gate) {
+            (Some(entity), _) => entity.due(),
+            (_, Some(gate)) => gate.due(),
+            _ => match (self.pending.first_timer(), self.first_deadline()) {
+                (Some(timer), Some(deadline)) => Some(timer.min(deadline).0),
+                (timer, deadline) => timer.or(deadline).map(|(due, _)| due),
+            },
+        };
+        due.filter(|_| self.parked.is_none())
     }
 
     /// When the run must be loaded even if nobody asks for it; zero is as soon as possible.
@@ -165,7 +289,8 @@ impl Run {
         }
         self.offer_turn(key, effects);
         for (call, step) in self.pending.iter().filter_map(|(c, p)| Some((c, p.ready_step()?))) {
-            effects.push(Effect::Step { run: key.clone(), call, speculative: step.speculative });
+            let promise = PromiseRef { run: key.clone(), incarnation: self.incarnation, call };
+            effects.push(Effect::Step { promise, speculative: step.speculative });
         }
     }
 
@@ -181,19 +306,32 @@ impl Run {
     #[inline]
     pub(crate) fn is_large(&self) -> bool {
         let inbox: usize = self.inbox.iter().map(Delivery::payload_bytes).sum();
-        let returned = self.returned.as_ref().map_or(0, outcome_bytes);
-        self.input.len() + self.pending.input_bytes() + inbox + returned > LARGE_BYTES
+        self.held_bytes() + inbox + self.returned.as_ref().map_or(0, outcome_bytes) > LARGE_BYTES
+    }
+
+    #[inline]
+    fn held_bytes(&self) -> usize {
+        self.input.len()
+            + self.pending.input_bytes()
+            + self.extra.as_ref().map_or(0, |extra| extra.payload_bytes())
+            + self.entity.as_ref().map_or(0, |entity| entity.backlog_bytes)
+    }
+
+    /// How many calls, deliveries, signals and claims it holds.
+    #[inline]
+    pub fn items(&self) -> usize {
+        self.pending.len()
+            + self.inbox.len()
+            + self.extra.as_ref().map_or(0, |extra| extra.items())
+            + self.entity.as_ref().map_or(0, |entity| entity.backlog / 4 + entity.waiting.len())
+            + self.gate.as_ref().map_or(0, |gate| gate.waiting / 3)
     }
 
     /// Roughly how many bytes the run occupies.
     #[inline]
     pub fn memory(&self) -> usize {
         const FIXED: usize = 1536;
-        const PER_CALL: usize = 160;
-        FIXED
-            + self.input.len()
-            + self.journal.memory()
-            + self.pending.input_bytes()
-            + (self.pending.len() + self.inbox.len()) * PER_CALL
+        const PER_ITEM: usize = 160;
+        FIXED + self.held_bytes() + self.journal.memory() + self.items() * PER_ITEM
     }
 }

@@ -35,7 +35,7 @@ struct Frozen {
     changes: Arc<Changes>,
     /// The last batch that it reflects.
     batch: u64,
-    /// How many journal chunks each of these runs will have in the store.
+    /// For each of these runs, the store will have the journal's chunks below this number.
     chunks: Vec<(Key, u64)>,
     /// Known once that batch is durable. A checkpoint must never be ahead of the log.
     log_position: Option<LogPosition>,
@@ -79,6 +79,11 @@ impl Checkpoints {
     /// A finished run that the store may not have yet, and the batch in which it finished.
     pub fn finished(&self, key: &Key) -> Option<Finished> {
         self.open.finished(key).or_else(|| self.frozen.as_ref()?.changes.finished(key))
+    }
+
+    /// The changes that are being written, and those that gather.
+    pub fn unstored(&self) -> (Option<&Changes>, &Changes) {
+        (self.frozen.as_ref().map(|frozen| &*frozen.changes), &self.open)
     }
 
     /// Whether the store has the run as it is now.
@@ -204,7 +209,7 @@ impl Driver {
             changes.freeze(partition, |resident| {
                 resident.local.frozen_in = batch;
                 if !resident.run.journal.unstored().is_empty() {
-                    chunks.push((resident.key.clone(), resident.run.journal.chunks()));
+                    chunks.push((resident.key.clone(), resident.run.journal.next_number()));
                 }
             });
         }
@@ -224,7 +229,8 @@ impl Driver {
 
     pub(super) fn checkpoint_deadline(&self) -> Option<Duration> {
         let frozen = self.checkpoints.frozen.as_ref().filter(|_| !self.has_stopped())?;
-        frozen.log_position.and(frozen.write_at)
+        let is_held = self.queries.held_checkpoint == Some(frozen.changes.number());
+        frozen.log_position.and(frozen.write_at).filter(|_| !is_held)
     }
 
     /// A checkpoint to write. It takes long, and the driver goes on meanwhile.

@@ -8,7 +8,7 @@ use perdure_storage::{Error, Log};
 
 use super::Driver;
 use crate::job::storage::{Commit, Committed};
-use crate::{Answer, Job, Rare, Refusal, Reply};
+use crate::{Answer, Attempt, Job, Rare, Refusal, Reply};
 
 /// Damage to the last batch looks like a torn write, so an empty one soon follows it.
 const SEAL_AFTER: Duration = Duration::from_millis(100);
@@ -19,6 +19,7 @@ const MAX_OPEN_BYTES: usize = 8 << 20;
 /// What waits for a batch to be durable.
 pub(super) enum Held {
     Effect(Effect),
+    Attempt(Box<Attempt>),
     Reply(Reply, Result<Answer, Refusal>),
 }
 
@@ -67,6 +68,11 @@ impl Commits {
 
     pub fn open_number(&self) -> u64 {
         self.open_number
+    }
+
+    /// The last batch that holds anything.
+    pub fn last_change(&self) -> u64 {
+        self.open_number - u64::from(self.open.is_empty())
     }
 
     pub fn hold(&mut self, held: Held) {
@@ -181,6 +187,7 @@ impl Driver {
                     self.offer_durable_turn(run, deliveries)
                 }
                 Held::Effect(effect) => self.perform(effect),
+                Held::Attempt(attempt) => self.steps.announced.push(*attempt),
                 Held::Reply(reply, answer) => drop(reply.send(answer)),
             }
         }

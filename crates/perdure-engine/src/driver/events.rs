@@ -1,9 +1,10 @@
 //! The one path by which state changes: queue the event for the log, apply it, route its effects.
 
 use perdure_core::event::Record;
-use perdure_core::{Effect, Event, Key, Pipelining};
+use perdure_core::{Effect, Event, Key, Kind, Pipelining};
 
 use super::Driver;
+use super::clocks::is_clocked;
 use super::commits::Held;
 use crate::batch;
 
@@ -26,13 +27,15 @@ impl Driver {
         self.checkpoints.count_event();
 
         let mut effects = std::mem::take(&mut self.effects);
-        let mut stopped = None;
+        let mut noted = None;
         if let Some(resident) = partition.apply(position, record.event, &mut effects) {
             resident.local.batch = self.commits.open_number();
             self.memory.account(resident, self.now.steady);
             self.timers.arm(resident);
-            if resident.run.parked.is_some() || resident.run.outcome().is_some() {
-                stopped = Some(resident.key.clone());
+            let has_stopped = resident.run.parked.is_some() || resident.is_over();
+            let (key, is_watched) = (&resident.key, self.replies.is_watched(&resident.key));
+            if has_stopped || is_watched || is_clocked(key) {
+                noted = Some((key.clone(), has_stopped, is_watched));
             }
         }
         for effect in effects.drain(..) {
@@ -46,9 +49,15 @@ impl Driver {
             }
         }
         self.effects = effects;
-        if let Some(key) = stopped {
+        let Some((key, has_stopped, is_watched)) = noted else { return };
+        if is_watched {
+            self.answer_watchers(&key);
+        }
+        if has_stopped {
             self.answer_waiters(&key);
             self.retire(&key);
+        } else if is_clocked(&key) {
+            self.review(&key);
         }
     }
 
@@ -57,8 +66,10 @@ impl Driver {
     pub(super) fn perform(&mut self, effect: Effect) {
         match effect {
             Effect::Turn { run, .. } => self.turns.offer(run),
-            Effect::Step { run, call, .. } => self.steps.offer(run, call),
-            Effect::StopStep { run, call } => self.stop_step(run, call),
+            Effect::Step { promise, .. } => self.steps.offer(promise),
+            Effect::StopStep(promise) => self.steps.stop(promise),
+            Effect::AbandonStep { incarnation, call } => self.abandon_step((incarnation, call)),
+            Effect::Answer { ticket, outcome } => self.answer_ticket(ticket, outcome),
             Effect::Send { from, to, sequence, message } => {
                 self.messages.send(from, to, sequence, message)
             }
@@ -69,6 +80,9 @@ impl Driver {
     pub(super) fn retire(&mut self, key: &Key) {
         let batch = self.commits.open_number();
         if let Some(resident) = self.checkpoints.retire(self.partitions.of(key), key, batch) {
+            if key.kind() != Kind::Run {
+                self.removal.batch = batch;
+            }
             self.memory.release(resident);
         }
     }

@@ -1,10 +1,11 @@
 //! Brings runs into memory in batches, and holds what waits for them.
 
 use perdure_core::checkpoint::Finished;
-use perdure_core::{Key, KeyMap, ParkCause, Run};
+use perdure_core::{Key, KeyMap, ParkCause, Run, event};
 use smallvec::SmallVec;
 
 use super::Driver;
+use super::clocks::is_clocked;
 use crate::job::storage::{Load, Loaded};
 use crate::{Job, Rare, Refusal, Request};
 
@@ -109,7 +110,14 @@ impl Driver {
                     self.take_up(&key);
                 }
             }
-            requests.into_iter().for_each(|request| self.serve(request));
+            for request in requests {
+                // An earlier request may have ended the run, which then left the partition.
+                let is_read_back = self.partitions.get(&key).is_none() && self.is_at_hand(&key);
+                self.serve(request);
+                if is_read_back {
+                    self.retire(&key);
+                }
+            }
             if is_finished || (is_absent && messages_wait) {
                 not_kept.push(key);
             }
@@ -129,11 +137,18 @@ impl Driver {
         self.timers.arm(resident);
         match &resident.run.parked {
             Some(parked) if parked.epoch < epoch && parked.cause != ParkCause::KillsProcess => {
-                self.resume(key, false);
+                self.resume(event::Resume {
+                    run: key.clone(),
+                    accept_changes: false,
+                    is_asked: false,
+                });
                 self.reach(Rare::ResumedOnOpening);
             }
             None if resident.run.has_work() => self.revive(key),
             _ => {}
+        }
+        if is_clocked(key) {
+            self.review(key);
         }
     }
 }

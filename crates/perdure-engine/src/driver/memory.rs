@@ -9,9 +9,8 @@ use crate::{Coroutine, Job, Rare};
 
 /// After a round of every partition that freed too little, the next waits this long.
 const PAUSE: Duration = Duration::from_millis(20);
-/// A run with a long journal stays, after each use, for about ten times as long as its replay takes.
-const KEPT_PER_CHUNK: Duration = Duration::from_micros(500);
-const KEPT_PER_MEGABYTE: Duration = Duration::from_millis(20);
+/// A large run stays, after each use, for about ten times as long as it takes to load and replay.
+const KEPT_PER_KILOBYTE: Duration = Duration::from_micros(80);
 /// A run with more calls than this cannot be evicted while it is busy. It counts for no more than
 /// a quarter of the budget, or every other run would be checkpointed and evicted in vain.
 const GIANT_CALLS: u64 = 10_000;
@@ -43,7 +42,11 @@ impl Memory {
     #[inline]
     pub fn weigh(&mut self, Resident { run, local, .. }: &mut Resident<Local>) {
         let weight = run.memory() + local.coroutine.as_ref().map_or(0, |future| future.memory());
-        let weight = if run.calls > GIANT_CALLS { weight.min(self.giant_weight) } else { weight };
+        let weight = if run.calls > GIANT_CALLS || run.items() as u64 > GIANT_CALLS {
+            weight.min(self.giant_weight)
+        } else {
+            weight
+        };
         self.runs += usize::from(local.weight == 0);
         self.used = self.used + weight - local.weight;
         local.weight = weight;
@@ -104,10 +107,9 @@ impl Driver {
         let (mut candidates, mut unstored) = (Vec::new(), false);
         for resident in partition.runs.values() {
             let Resident { key, run, local, .. } = &**resident;
-            let [chunks, megabytes] =
-                [run.journal.chunks(), run.journal.length() >> 20].map(|count| count as u32);
-            let keep_until =
-                local.last_used + KEPT_PER_CHUNK * chunks + KEPT_PER_MEGABYTE * megabytes;
+            let keep_until = local.last_used
+                + KEPT_PER_KILOBYTE
+                    * ((run.journal.length() as usize + run.items() * 50) >> 10) as u32;
             if keep_until > self.now.steady {
                 continue;
             }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use perdure_core::{Event, Key, Message, PartitionId, event};
+use perdure_core::{Content, Event, Key, Message, PartitionId, event};
 
 use super::Driver;
 use crate::Rare;
@@ -78,7 +78,7 @@ impl Driver {
         let Some(mut queue) = self.messages.queues.remove(&channel) else { return };
         let mut delivered = 0;
         while let Some((_, message)) = queue.front() {
-            let key = message.recipient().clone();
+            let key = message.to.clone();
             let is_in_memory =
                 self.partitions.get(&key).is_some() || looked_up.binary_search(&key).is_ok();
             if delivered == DELIVERED_AT_ONCE {
@@ -106,7 +106,11 @@ impl Driver {
                 self.reach(Rare::MessageWaitedForLoad);
                 break;
             }
-            let (sequence, message) = queue.pop_front().expect("there is a first message");
+            let (sequence, mut message) = queue.pop_front().expect("there is a first message");
+            // Lists go by this time, and a million children of one turn must not share it.
+            if let Content::Start(beginning) = &mut message.content {
+                beginning.time = self.now.wall;
+            }
             if sequence < self.partitions.0[usize::from(to)].head.channels.received(from) {
                 self.reach(Rare::DuplicateMessage);
             }

@@ -2,23 +2,29 @@
 //!
 //! Each file adds one concern to [`Driver`], with that concern's state beside it.
 
+mod attempts;
 mod checkpoints;
+mod clocks;
 mod commits;
 mod events;
+mod intake;
 mod loading;
 mod memory;
 mod messages;
+mod queries;
 mod removal;
+mod replies;
 mod requests;
 mod room;
+mod rotation;
 mod shutdown;
+mod skipping;
 mod staging;
 mod steps;
 mod suspects;
 mod timers;
 mod turns;
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use perdure_core::{
@@ -27,9 +33,12 @@ use perdure_core::{
 use perdure_storage::Storage;
 use strum::EnumCount;
 
+pub use self::skipping::Shift;
 use self::staging::Bulky;
 use crate::recovery::Recovered;
-use crate::{AttemptEnd, Coroutine, Done, Job, Rare, Refusal, Reply, Request, Settings};
+use crate::{
+    AttemptEnd, AttemptId, Coroutine, Done, Job, Query, Rare, Refusal, Reply, Request, Settings,
+};
 
 /// The time, from both clocks.
 #[derive(Clone, Copy, Debug)]
@@ -42,7 +51,16 @@ pub struct Now {
 
 pub enum Input {
     Request(Request),
+    Query {
+        query: Box<Query>,
+        reply: Reply,
+    },
     Attempt(AttemptEnd),
+    Heartbeat(AttemptId),
+    Shift {
+        shift: Shift,
+        reply: Reply,
+    },
     Done(Box<Done>),
     /// A function was seen to misbehave between its turns.
     Misbehaved {
@@ -64,6 +82,8 @@ pub enum Input {
 impl Input {
     pub(crate) fn refuse(self, refusal: &Refusal) {
         if let Self::Request(Request { reply, .. })
+        | Self::Query { reply, .. }
+        | Self::Shift { reply, .. }
         | Self::Checkpoint { reply }
         | Self::Shutdown { reply, .. } = self
         {
@@ -83,7 +103,7 @@ pub(crate) struct Local {
     /// How many of the run's deliveries are durable, once its start is. Kept only under `Off`.
     durable_deliveries: Option<u64>,
     running_steps: usize,
-    queued_steps: VecDeque<CallId>,
+    queued_steps: rotation::Rotation<CallId>,
     in_step_queue: bool,
     /// A suspect does nothing until its trial.
     awaits_trial: bool,
@@ -107,7 +127,11 @@ pub struct Driver {
     effects: Vec<Effect>,
     commits: commits::Commits,
     checkpoints: checkpoints::Checkpoints,
-    requests: requests::Requests,
+    intake: intake::Intake,
+    replies: replies::Replies,
+    queries: queries::Queries,
+    clocks: clocks::Clocks,
+    skipping: skipping::Skipping,
     turns: turns::Turns,
     steps: steps::Steps,
     messages: messages::Messages,
@@ -162,7 +186,11 @@ impl Driver {
                 bytes,
                 events,
             ),
-            requests: Default::default(),
+            intake: Default::default(),
+            replies: Default::default(),
+            queries: Default::default(),
+            clocks: Default::default(),
+            skipping: Default::default(),
             turns: Default::default(),
             steps: Default::default(),
             messages: Default::default(),
@@ -176,12 +204,15 @@ impl Driver {
             phase: shutdown::Phase::Open,
             shutdown_replies: Vec::new(),
         };
+        driver.skipping.offset = driver.settings.clock_offset;
+        driver.set_time(now);
         for partition in 0..count {
             driver.submit_to(partition, Event::Opened, driver.pipelining());
         }
         driver.beware_of_crash_loop();
         driver.removal.on_freeze(driver.expired_packs());
         driver.removal.look_soon();
+        driver.clocks.has_gone_back = true;
         let loaded = driver.partitions.0.iter().flat_map(|partition| partition.runs.keys());
         let mut keys: Vec<Key> = loaded.cloned().collect();
         keys.sort();
@@ -191,13 +222,18 @@ impl Driver {
 
     /// Sets the time for the inputs that follow.
     pub fn set_time(&mut self, now: Now) {
-        self.now = now;
+        let wall = now.wall.saturating_add_signed(self.skipping.offset);
+        self.note_clock(wall);
+        self.now = Now { wall, ..now };
     }
 
     pub fn handle(&mut self, input: Input) {
         match input {
             Input::Request(request) => self.on_request(request),
             Input::Attempt(end) => self.take_in(Bulky::Attempt(end)),
+            Input::Query { query, reply } => self.on_query(*query, reply),
+            Input::Heartbeat(id) => self.on_heartbeat(id),
+            Input::Shift { shift, reply } => self.on_shift(shift, reply),
             Input::Done(done) => self.on_done(*done),
             Input::Misbehaved { run, incarnation, reason } => {
                 self.on_misbehaviour(run, incarnation, reason)
@@ -215,11 +251,13 @@ impl Driver {
             Done::Load(Ok(loaded)) => self.on_loaded(loaded),
             Done::Scan(Ok(scanned)) => self.on_scanned(scanned),
             Done::FindExpired(Ok(expiry)) => self.on_expiry(expiry),
-            Done::FindChildren(children) => self.on_children(*children),
+            Done::FindClocked(Ok(keys)) => self.on_clocked(keys),
+            Done::Search(searched) => self.on_searched(*searched),
             Done::CheckRoom(result) => self.on_room_checked(result),
-            Done::Load(Err(error)) | Done::Scan(Err(error)) | Done::FindExpired(Err(error)) => {
-                self.fail(error)
-            }
+            Done::Load(Err(error))
+            | Done::Scan(Err(error))
+            | Done::FindExpired(Err(error))
+            | Done::FindClocked(Err(error)) => self.fail(error),
             Done::Commit(committed) => self.on_committed(committed),
             Done::Checkpoint(result) => self.on_checkpoint_end(result),
         }
@@ -229,12 +267,15 @@ impl Driver {
     /// and again after the jobs from [`Self::next_job`].
     pub fn advance(&mut self) {
         if self.is_working() {
+            self.skip_time();
+            self.review_clocked();
+            self.check_attempts();
             self.write_piece();
             self.fire_alarms();
             self.deliver_messages();
             self.try_suspects();
             self.relieve_memory();
-            self.admit_starts();
+            self.admit_requests();
             self.report_slow_turns();
             self.report_stalled_checkpoint();
         }
@@ -250,21 +291,17 @@ impl Driver {
         }
         self.next_room_check()
             .or_else(|| self.next_load())
+            .or_else(|| self.next_search())
             .or_else(|| self.next_turn())
             .or_else(|| self.next_scan())
             .or_else(|| self.next_discard())
             .or_else(|| self.next_removal())
+            .or_else(|| self.next_clocked_search())
     }
 
     /// How long the driver can be left alone if no input comes.
     pub fn idle_for(&self) -> Duration {
-        if self.is_working()
-            && (self.has_turns()
-                || self.has_loads()
-                || self.has_messages()
-                || self.has_discards()
-                || self.has_piece())
-        {
+        if self.is_working() && self.has_work_at_hand() {
             return Duration::ZERO;
         }
         let deadlines =
@@ -278,10 +315,24 @@ impl Driver {
             self.stall_deadline(),
             self.removal_deadline(),
             self.room_deadline(),
+            self.check_deadline(),
         ];
         let while_working = while_working.into_iter().filter(|_| self.is_working());
         let first = deadlines.into_iter().chain(while_working).flatten().min();
         first.map_or(Duration::from_secs(3600), |at| at.saturating_sub(self.now.steady))
+    }
+
+    fn has_work_at_hand(&self) -> bool {
+        self.has_turns()
+            || self.has_loads()
+            || self.has_messages()
+            || self.has_discards()
+            || self.has_piece()
+            || self.steps.has_offers()
+            || self.queries.is_ready()
+            || self.has_clocked_search()
+            || self.clocks.has_gone_back
+            || self.skip_target().is_some()
     }
 
     /// How many times the path has been taken.

@@ -5,8 +5,7 @@ use std::time::Duration;
 use perdure_core::{Event, Incarnation, Key, Millis, event};
 
 use super::Driver;
-use crate::history::History;
-use crate::job::removal::{Children, Expiry, FindChildren, FindExpired};
+use crate::job::removal::{Expiry, FindExpired};
 use crate::{Answer, Job, Rare, Refusal, Reply};
 
 /// The wall clock may jump, so the store is asked again and again while it has finished runs.
@@ -24,7 +23,6 @@ pub(super) struct Removal {
     is_looking: bool,
     /// The packs below this number are deleted by the last checkpoint frozen.
     frozen_packs: u64,
-    child_searches: Vec<FindChildren>,
 }
 
 impl Removal {
@@ -53,11 +51,7 @@ impl Driver {
         } else if run.outcome().is_none() {
             self.commits.reply(batch, reply, Err(Refusal::Unfinished));
         } else if run.has_children && !is_childless {
-            self.removal.child_searches.push(FindChildren {
-                history: History::of(&key, run),
-                reply,
-                batch,
-            });
+            self.commits.reply(batch, reply, Ok(Answer::HasChildren(run.incarnation)));
         } else {
             self.submit(self.partition_of(&key), Event::Purged(event::Purged { run: key }));
             self.note_removal();
@@ -70,42 +64,16 @@ impl Driver {
         self.checkpoints.want_by(self.now.steady + FREE_WITHIN);
     }
 
-    pub(super) fn on_children(&mut self, Children { job, found }: Children) {
-        let FindChildren { history, reply, batch } = job;
-        let answer = match found {
-            Ok(Some(children)) => Ok(Answer::Children { of: history.incarnation, children }),
-            Ok(None) => Err(Refusal::NotFound),
-            Err(error) => {
-                self.fail(error);
-                Err(Refusal::Closed)
-            }
-        };
-        match self.refusal_of_requests() {
-            Some(refusal) => drop(reply.send(Err(refusal))),
-            None => self.commits.reply(batch, reply, answer),
-        }
-    }
-
     pub(super) fn expired_packs(&self) -> u64 {
         self.partitions.0[0].head.expired_packs
     }
 
     pub(super) fn removal_deadline(&self) -> Option<Duration> {
-        match self.removal.child_searches.is_empty() {
-            true => self
-                .settings
-                .retention
-                .and(self.removal.look_at)
-                .filter(|_| !self.removal.is_looking),
-            false => Some(Duration::ZERO),
-        }
+        self.settings.retention.and(self.removal.look_at).filter(|_| !self.removal.is_looking)
     }
 
     pub(super) fn next_removal(&mut self) -> Option<Job> {
         self.removal_deadline().filter(|at| *at <= self.now.steady)?;
-        if let Some(search) = self.removal.child_searches.pop() {
-            return Some(Job::FindChildren(Box::new(search)));
-        }
         (self.removal.look_at, self.removal.is_looking) = (None, true);
         Some(Job::FindExpired(FindExpired {
             first_pack: self.expired_packs(),

@@ -1,174 +1,121 @@
-//! Clients' requests, and the back pressure on new runs.
+//! Serves clients' requests, once their runs are in memory.
 
-use std::collections::VecDeque;
-use std::time::Duration;
-
-use perdure_core::{Event, Key, KeyMap, ParkCause, Run, event};
-use smallvec::SmallVec;
+use perdure_core::{Asker, Beginning, Content, Event, Key, Message, event};
 
 use super::Driver;
-use super::staging::Bulky;
-use crate::{Answer, Ask, Refusal, Reply, Request, Status};
-
-/// How many starts may wait for room before more are refused.
-const MAX_WAITING_STARTS: usize = 100_000;
-const MAX_WAITING_BYTES: usize = 256 << 20;
-/// Starts are let in this many at a time, so that their cost is known before more follow.
-const ADMITTED_AT_ONCE: usize = 256;
-
-#[derive(Default)]
-pub(super) struct Requests {
-    /// Purges wait here too, as they also add to the next checkpoint.
-    waiting_starts: VecDeque<Request>,
-    waiting_bytes: usize,
-    /// Clients that wait for a run's result. The run itself may have been evicted.
-    waiters: KeyMap<SmallVec<[Reply; 1]>>,
-}
-
-impl Requests {
-    pub fn refuse_all(&mut self, refusal: &Refusal) {
-        let starts = self.waiting_starts.drain(..).map(|request| request.reply);
-        for reply in starts.chain(self.waiters.drain().flat_map(|(_, replies)| replies)) {
-            let _ = reply.send(Err(refusal.clone()));
-        }
-    }
-}
-
-fn input_bytes(request: &Request) -> usize {
-    request.ask.payload().map_or(0, |payload| payload.len())
-}
-
-/// What a client that waits for the run is told, if the wait is over.
-fn ending(run: &Run) -> Option<Result<Answer, Refusal>> {
-    match (run.outcome(), &run.parked) {
-        (Some(outcome), _) => Some(Ok(Answer::Finished(outcome.clone()))),
-        (None, Some(parked)) => Some(Err(Refusal::Parked {
-            reason: parked.reason.clone(),
-            until_resumed: parked.cause == ParkCause::KillsProcess,
-        })),
-        (None, None) => None,
-    }
-}
+use super::replies::{Watch, ending};
+use crate::{Answer, Ask, Letter, Refusal, Reply, Request, Status};
 
 impl Driver {
-    pub(super) fn on_request(&mut self, request: Request) {
-        if let Some(refusal) = self.refusal_of_requests() {
-            let _ = request.reply.send(Err(refusal));
-        } else if !matches!(request.ask, Ask::Start { .. } | Ask::Purge { .. })
-            || self.partitions.get(&request.run).is_some()
-        {
-            self.take_in(Bulky::Request(request));
-        } else if self.requests.waiting_starts.len() < MAX_WAITING_STARTS
-            && self.requests.waiting_bytes < MAX_WAITING_BYTES
-        {
-            self.requests.waiting_bytes += input_bytes(&request);
-            self.requests.waiting_starts.push_back(request);
-        } else {
-            let _ = request.reply.send(Err(Refusal::Overloaded));
-        }
-    }
-
-    fn has_room(&self) -> bool {
-        !(self.commits.is_far_behind()
-            || self.checkpoints.is_far_behind(&self.settings, self.staging.recent_bytes())
-            || self.is_short_of_memory()
-            || self.staging.queued_bytes() > MAX_WAITING_BYTES
-            || self.loading.len() >= ADMITTED_AT_ONCE)
-    }
-
-    /// Why waiting for room would be in vain, if it would.
-    fn blockage(&self) -> Option<Refusal> {
-        self.commits.full_disk().or_else(|| self.checkpoints.failure().filter(|_| !self.has_room()))
-    }
-
-    pub(super) fn admit_starts(&mut self) {
-        let blockage = self.blockage();
-        while (blockage.is_some() || self.has_room())
-            && let Some(request) = self.requests.waiting_starts.pop_front()
-        {
-            self.requests.waiting_bytes -= input_bytes(&request);
-            match &blockage {
-                Some(refusal) => drop(request.reply.send(Err(refusal.clone()))),
-                None => self.take_in(Bulky::Request(request)),
-            }
-        }
-    }
-
-    pub(super) fn intake_deadline(&self) -> Option<Duration> {
-        let waiting = !self.requests.waiting_starts.is_empty();
-        (waiting && (self.has_room() || self.blockage().is_some())).then_some(Duration::ZERO)
-    }
-
-    /// The request's run is in memory by now, if it exists.
     pub(super) fn serve(&mut self, Request { run: key, ask, reply }: Request) {
-        let partition = self.partition_of(&key);
         let Some(resident) = self.partitions.get(&key) else {
-            let Ask::Start { function, input, wait } = ask else {
-                return self.commits.reply(self.removal.batch, reply, Err(Refusal::NotFound));
-            };
-            if let Some(shortage) = &self.room.shortage {
-                return drop(reply.send(Err(shortage.clone())));
-            }
-            let (incarnation, time) = (self.random.u64(..), self.now.wall);
-            let start = event::Start { run: key.clone(), incarnation, function, input, time };
-            self.submit(partition, Event::Start(start));
-            return match wait {
-                true => self.wait_for(key, reply),
-                false => self.commits.reply(self.commits.open_number(), reply, Ok(Answer::Done)),
-            };
+            return self.serve_absent(key, ask, reply);
         };
         let (run, mut batch) = (&resident.run, resident.local.batch);
+        let watch = match ask {
+            Ask::Progress { after } => Some(Watch::Progress { after }),
+            Ask::Read => Some(Watch::Consumed(run.consumed + run.inbox.len() as u64)),
+            _ => None,
+        };
         let answer = match ask {
-            Ask::Start { function, input, wait } => match run.conflict(&key, &function, &input) {
+            Ask::Start { beginning, wait } => {
+                match run.conflict(&key, &beginning.function, Some(&beginning.input)) {
+                    Some(conflict) => Some(Err(Refusal::Conflict(conflict))),
+                    None if wait => ending(run),
+                    None => Some(Ok(Answer::Done)),
+                }
+            }
+            Ask::Send(letter) => match letter
+                .start
+                .as_ref()
+                .and_then(|start| run.conflict(&key, &start.function, None))
+            {
                 Some(conflict) => Some(Err(Refusal::Conflict(conflict))),
-                None if wait => ending(run),
-                None => Some(Ok(Answer::Done)),
+                None => return self.pass_on(key, *letter, reply),
             },
             Ask::Result => ending(run),
+            Ask::Progress { .. } | Ask::Read => watch.and_then(|watch| watch.answer(run)),
             Ask::Purge { only, is_childless } => return self.purge(key, only, is_childless, reply),
             Ask::Status => {
-                let busy_for = resident.local.turn_since.map(|since| self.now.steady - since);
-                Some(Ok(Answer::Status(Box::new(Status::of(&key, run, busy_for)))))
+                let age = |since| self.now.steady - since;
+                let running_for =
+                    |call| Some(age(self.steps.running.get(&(run.incarnation, call))?.since));
+                let status = Status::of(&key, run, resident.local.turn_since.map(age), running_for);
+                Some(Ok(Answer::Status(Box::new(status))))
             }
             Ask::Resume { accept_changes } => {
                 // Opening has just resumed a parked run, and it must still hear of the acceptance.
-                if run.parked.is_some() || (accept_changes && run.outcome().is_none()) {
-                    self.resume(&key, accept_changes);
+                if run.outcome().is_none()
+                    && (run.parked.is_some() || run.is_suspended() || accept_changes)
+                {
+                    self.resume(event::Resume { run: key.clone(), accept_changes, is_asked: true });
                     batch = self.commits.open_number();
                 }
                 Some(Ok(Answer::Done))
             }
         };
-        match answer {
-            Some(answer) => self.commits.reply(batch, reply, answer),
-            None => self.wait_for(key, reply),
+        match (answer, watch) {
+            (Some(answer), _) => self.commits.reply(batch, reply, answer),
+            (None, Some(watch)) => self.replies.watch(key, watch, reply),
+            (None, None) => self.replies.wait_for_result(key, reply),
         }
     }
 
-    pub(super) fn resume(&mut self, key: &Key, accept_changes: bool) {
-        if let Some(resident) = self.partitions.get(key) {
+    fn serve_absent(&mut self, key: Key, ask: Ask, reply: Reply) {
+        let creates = match &ask {
+            Ask::Start { .. } => true,
+            Ask::Send(letter) => {
+                letter.start.is_some() || matches!(letter.content, Content::Operate(_))
+            }
+            _ => false,
+        };
+        match (ask, self.room.shortage.as_ref()) {
+            (_, Some(shortage)) if creates => drop(reply.send(Err(shortage.clone()))),
+            (Ask::Start { beginning, wait }, _) => {
+                self.start(key.clone(), beginning);
+                match wait {
+                    true => self.replies.wait_for_result(key, reply),
+                    false => {
+                        self.commits.reply(self.commits.open_number(), reply, Ok(Answer::Done))
+                    }
+                }
+            }
+            // Both events are in one batch, so neither commits without the other.
+            (Ask::Send(mut letter), _) if creates => {
+                letter
+                    .start
+                    .take()
+                    .into_iter()
+                    .for_each(|beginning| self.start(key.clone(), beginning));
+                self.pass_on(key, *letter, reply);
+            }
+            _ => self.commits.reply(self.removal.batch, reply, Err(Refusal::NotFound)),
+        }
+    }
+
+    #[inline]
+    fn start(&mut self, run: Key, beginning: Beginning) {
+        let (partition, incarnation) = (self.partition_of(&run), self.random.u64(..));
+        let beginning = Beginning { time: self.now.wall, ..beginning };
+        self.submit(partition, Event::Start(event::Start { run, incarnation, beginning }));
+    }
+
+    fn pass_on(&mut self, to: Key, Letter { mut content, request, .. }: Letter, reply: Reply) {
+        if let Some(refusal) = self.commits.full_disk() {
+            return drop(reply.send(Err(refusal)));
+        } else if let Content::Terminate(_, time) = &mut content {
+            *time = self.now.wall;
+        }
+        let (partition, asker) = (self.partition_of(&to), Asker::Client(self.issue_ticket(reply)));
+        let message = Box::new(Message { to, asker, content });
+        self.submit(partition, Event::Asked(event::Asked { message, request }));
+    }
+
+    pub(super) fn resume(&mut self, resume: event::Resume) {
+        if let Some(resident) = self.partitions.get(&resume.run) {
             resident.local.awaits_trial &= resident.run.parked.is_none();
             resident.local.is_turn_outdated = resident.local.turn_since.is_some();
         }
-        let resume = event::Resume { run: key.clone(), accept_changes };
-        self.submit(self.partition_of(key), Event::Resume(resume));
-    }
-
-    fn wait_for(&mut self, key: Key, reply: Reply) {
-        let replies = self.requests.waiters.entry(key).or_default();
-        // Clients that gave up are forgotten whenever the list would otherwise grow.
-        if replies.len() == replies.capacity() {
-            replies.retain(|reply| !reply.is_closed());
-        }
-        replies.push(reply);
-    }
-
-    pub(super) fn answer_waiters(&mut self, key: &Key) {
-        let Some(replies) = self.requests.waiters.remove(key) else { return };
-        let resident = self.partitions.get(key).expect("the run has just changed");
-        for reply in replies {
-            let answer = ending(&resident.run).expect("the run has finished or parked");
-            self.commits.reply(resident.local.batch, reply, answer);
-        }
+        self.submit(self.partition_of(&resume.run), Event::Resume(resume));
     }
 }

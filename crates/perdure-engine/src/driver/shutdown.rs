@@ -56,7 +56,7 @@ impl Driver {
     pub(super) fn shutdown_deadline(&self) -> Option<Duration> {
         match self.phase {
             Phase::Draining(until) => {
-                Some(if self.steps.any_running() { until } else { Duration::ZERO })
+                Some(if self.steps.running.is_empty() { Duration::ZERO } else { until })
             }
             Phase::Closing if self.is_all_written() => Some(Duration::ZERO),
             _ => None,
@@ -98,7 +98,10 @@ impl Driver {
     fn end_work(&mut self, refusal: &Refusal) {
         self.steps.abandon_all();
         self.stop_staging();
-        self.requests.refuse_all(refusal);
+        self.intake.refuse_all(refusal);
+        self.replies.refuse_all(refusal);
+        self.queries.refuse_all(refusal);
+        self.skipping.refuse_all(refusal);
         self.loading.refuse_all(refusal);
     }
 

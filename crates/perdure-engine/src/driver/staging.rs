@@ -73,9 +73,7 @@ impl Bulky {
     fn payloads_over(&self, limit: usize) -> Vec<Payload> {
         let is_large = |payload: &&Payload| payload.len() > limit;
         match self {
-            Self::Request(request) => {
-                request.ask.payload().filter(is_large).cloned().into_iter().collect()
-            }
+            Self::Request(request) => request.ask.payloads().filter(is_large).cloned().collect(),
             Self::Attempt(AttemptEnd { result: StepResult::Settled(outcome), .. }) => {
                 outcome.iter().filter(is_large).cloned().collect()
             }

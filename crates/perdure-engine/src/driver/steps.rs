@@ -1,36 +1,51 @@
-//! Starts attempts at bounded concurrency, and decides what their results mean.
+//! Starts attempts at bounded concurrency.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
-use perdure_core::{
-    CallId, Event, Failure, Incarnation, Key, Outcome, ParkCause, Pending, PromiseRef, Retry, event,
-};
+use perdure_core::{CallId, Event, Failure, Incarnation, Key, Pending, PromiseRef, event};
 
 use super::Driver;
-use crate::{Attempt, AttemptEnd, Rare, StepResult, StopSignal};
+use super::attempts::{Running, outcome_unknown};
+use super::commits::Held;
+use super::rotation::Rotation;
+use crate::{Attempt, AttemptId, Rare, StopSignal};
+
+pub(super) type StepId = (Incarnation, CallId);
 
 #[derive(Default)]
 pub(super) struct Steps {
     /// A step may be offered twice, or when it can no longer start; it is checked as it starts.
-    offered: VecDeque<(Key, CallId)>,
-    /// Runs with steps that wait for a free slot. They take slots in rotation.
-    queue: VecDeque<Key>,
-    running: foldhash::HashMap<(Incarnation, CallId), Arc<StopSignal>>,
+    offered: VecDeque<PromiseRef>,
+    queue: Rotation<Key>,
+    pub running: foldhash::HashMap<StepId, Running>,
+    /// When to look at the attempts that have timeouts or heartbeats.
+    pub checks: BTreeSet<(Duration, StepId)>,
+    /// Attempts that run at most once, now that the log says that they begin.
+    pub announced: Vec<Attempt>,
+    serials: u64,
 }
 
 impl Steps {
     #[inline]
-    pub fn offer(&mut self, run: Key, call: CallId) {
-        self.offered.push_back((run, call));
+    pub fn offer(&mut self, promise: PromiseRef) {
+        self.offered.push_back(promise);
+    }
+
+    pub fn stop(&mut self, promise: PromiseRef) {
+        match self.running.get(&(promise.incarnation, promise.call)) {
+            Some(running) => running.stop.cancel(),
+            None => self.offer(promise),
+        }
     }
 
     pub fn is_idle(&self) -> bool {
         self.running.is_empty() && self.offered.is_empty()
     }
 
-    pub fn any_running(&self) -> bool {
-        !self.running.is_empty()
+    pub fn has_offers(&self) -> bool {
+        !(self.offered.is_empty() && self.announced.is_empty())
     }
 
     pub fn waiting_runs(&self) -> usize {
@@ -38,11 +53,11 @@ impl Steps {
     }
 
     pub fn withhold_all(&self) {
-        self.running.values().for_each(|stop| stop.withhold());
+        self.running.values().for_each(|running| running.stop.withhold());
     }
 
     pub fn abandon_all(&mut self) {
-        self.running.drain().for_each(|(_, stop)| stop.abandon());
+        self.running.drain().for_each(|(_, running)| running.stop.abandon());
     }
 }
 
@@ -53,19 +68,23 @@ impl Driver {
 
     /// Adds the attempts that may start now.
     pub fn take_attempts(&mut self, attempts: &mut Vec<Attempt>) {
+        attempts
+            .extend(self.steps.announced.drain(..).filter(|attempt| !attempt.stop.is_abandoned()));
         if !self.starts_steps() {
             return self.steps.offered.clear();
         }
-        while let Some((key, call)) = self.steps.offered.pop_front() {
-            self.start_or_queue(key, call, false, attempts);
+        while let Some(promise) = self.steps.offered.pop_front() {
+            self.start_or_queue(promise, false, attempts);
         }
         while self.steps.running.len() < self.settings.max_steps
-            && let Some(key) = self.steps.queue.pop_front()
+            && let Some(key) = self.steps.queue.pop()
         {
             let Some(resident) = self.partitions.get(&key) else { continue };
             resident.local.in_step_queue = false;
-            if let Some(call) = resident.local.queued_steps.pop_front() {
-                self.start_or_queue(key.clone(), call, true, attempts);
+            if let Some(call) = resident.local.queued_steps.pop() {
+                let promise =
+                    PromiseRef { run: key.clone(), incarnation: resident.run.incarnation, call };
+                self.start_or_queue(promise, true, attempts);
                 self.rejoin_step_queue(&key);
             }
         }
@@ -73,18 +92,24 @@ impl Driver {
 
     fn start_or_queue(
         &mut self,
-        key: Key,
-        call: CallId,
+        PromiseRef { run: key, incarnation, call }: PromiseRef,
         its_turn: bool,
         attempts: &mut Vec<Attempt>,
     ) {
         let per_run = self.max_steps_per_run();
-        let Some(resident) = self.partitions.get(&key) else { return };
+        let resident = self.partitions.get(&key);
+        let Some(resident) = resident.filter(|found| found.run.incarnation == incarnation) else {
+            return;
+        };
         let (run, local) = (&resident.run, &mut resident.local);
         let Some(step) = run.pending.get(call).and_then(Pending::ready_step) else { return };
-        let id = (run.incarnation, call);
+        let (id, options) = ((run.incarnation, call), step.options());
         if self.steps.running.contains_key(&id) {
             return;
+        } else if step.has_begun {
+            let failure = outcome_unknown(&step.name, "was interrupted");
+            self.reach(Rare::OutcomeUnknown);
+            return self.settle_step(key, call, Err(failure));
         } else if step.cancelled {
             return self.settle_step(key, call, Err(Failure::cancelled()));
         } else if run.parked.is_some() || local.awaits_trial {
@@ -92,102 +117,57 @@ impl Driver {
         }
         let has_slot =
             self.steps.running.len() < self.settings.max_steps && local.running_steps < per_run;
-        if !has_slot
-            || !(its_turn || (self.steps.queue.is_empty() && local.queued_steps.is_empty()))
-        {
-            local.queued_steps.push_back(call);
+        let is_next = its_turn || self.steps.queue.len() + local.queued_steps.len() == 0;
+        if !(has_slot && is_next) {
+            local.queued_steps.push(
+                options.rank(),
+                options.tenant.clone().unwrap_or_default(),
+                call,
+            );
             self.reach(Rare::StepWaitedForSlot);
             return self.rejoin_step_queue(&key);
         }
         local.running_steps += 1;
-        let stop = Arc::<StopSignal>::default();
-        self.steps.running.insert(id, stop.clone());
-        attempts.push(Attempt {
+        self.steps.serials += 1;
+        let (stop, serial) = (Arc::<StopSignal>::default(), self.steps.serials);
+        self.steps
+            .running
+            .insert(id, Running::new(key.clone(), serial, stop.clone(), self.now.steady));
+        let attempt = Attempt {
+            id: AttemptId { step: id, serial },
             promise: PromiseRef { run: key, incarnation: run.incarnation, call },
             name: step.name.clone(),
             input: step.input.clone(),
             number: step.failures().saturating_add(1),
+            progress: step.progress.clone(),
+            is_timed: options.attempt_timeout.or(options.heartbeat_timeout).is_some(),
             stop,
-        });
+        };
+        if options.at_most_once {
+            self.note_beginning(attempt.promise.run.clone(), call, true);
+            self.commits.hold(Held::Attempt(Box::new(attempt)));
+        } else {
+            attempts.push(attempt);
+        }
     }
 
-    fn rejoin_step_queue(&mut self, key: &Key) {
+    pub(super) fn note_beginning(&mut self, run: Key, call: CallId, has_begun: bool) {
+        self.submit(
+            self.partition_of(&run),
+            Event::StepBegan(event::StepBegan { run, call, has_begun }),
+        );
+    }
+
+    pub(super) fn rejoin_step_queue(&mut self, key: &Key) {
         let per_run = self.max_steps_per_run();
         let Some(resident) = self.partitions.get(key) else { return };
         let local = &mut resident.local;
-        if !local.in_step_queue && !local.queued_steps.is_empty() && local.running_steps < per_run {
+        if let Some((rank, tenant)) = local.queued_steps.peek()
+            && !local.in_step_queue
+            && local.running_steps < per_run
+        {
             local.in_step_queue = true;
-            self.steps.queue.push_back(key.clone());
-        }
-    }
-
-    pub(super) fn stop_step(&mut self, run: Key, call: CallId) {
-        let Some(resident) = self.partitions.get(&run) else { return };
-        match self.steps.running.get(&(resident.run.incarnation, call)) {
-            Some(stop) => stop.cancel(),
-            None => self.steps.offer(run, call),
-        }
-    }
-
-    pub(super) fn on_attempt_end(&mut self, AttemptEnd { promise, result }: AttemptEnd) {
-        let PromiseRef { run: key, incarnation, call } = promise;
-        if self.steps.running.remove(&(incarnation, call)).is_none() {
-            return;
-        }
-        let resident =
-            self.partitions.get(&key).expect("a run with a running step stays in memory");
-        resident.local.running_steps -= 1;
-        if !resident.local.queued_steps.is_empty() {
-            self.rejoin_step_queue(&key);
-        }
-        match result {
-            StepResult::Settled(outcome) => self.settle_step(key, call, outcome),
-            StepResult::Stopped => self.settle_step(key, call, Err(Failure::cancelled())),
-            StepResult::Withheld => {}
-            StepResult::Failed(failure) => self.on_failure(key, call, failure),
-            StepResult::Park(reason) => {
-                self.park(key, ParkCause::Code, format!("call {call}: {reason}"))
-            }
-        }
-    }
-
-    #[inline]
-    fn settle_step(&mut self, run: Key, call: CallId, outcome: Outcome) {
-        let partition = self.partition_of(&run);
-        self.submit(partition, Event::StepSettled(event::StepSettled { run, call, outcome }));
-    }
-
-    fn on_failure(&mut self, key: Key, call: CallId, failure: Box<Failure>) {
-        let pending = self.partitions.get(&key).and_then(|found| found.run.pending.get(call));
-        let Some(Pending::Step(step)) = pending else { return };
-        if step.cancelled {
-            return self.settle_step(key, call, Err(Failure::cancelled()));
-        }
-        let (time, attempt) = (self.now.wall, step.failures().saturating_add(1));
-        let retry = step.retry.as_deref().copied().unwrap_or(Retry::DEFAULT);
-        let (name, error) = (step.name.clone(), failure.message.clone());
-        tracing::warn!(
-            "run {key}, call {call}: attempt {attempt} of step `{name}` failed: {error}"
-        );
-        if retry.max_attempts.is_some_and(|limit| attempt >= limit) {
-            return self.settle_step(key, call, Err(failure));
-        }
-        let since = step.failing.as_ref().and_then(|failing| failing.since).unwrap_or(time);
-        let exhausted =
-            retry.max_attempts.is_none() && time.saturating_sub(since) >= Retry::PATIENCE;
-        let reason = exhausted.then(|| {
-            format!(
-                "call {call}: step `{name}` has failed {attempt} times in a day, last with: {error}"
-            )
-        });
-        // Up to a quarter early, so that steps that failed together do not retry together.
-        let delay = retry.delay(attempt);
-        let retry_at = time.saturating_add(delay - self.random.u64(..=delay / 4));
-        let failed = event::StepFailed { run: key.clone(), call, error, time, retry_at };
-        self.submit(self.partition_of(&key), Event::StepFailed(failed));
-        if let Some(reason) = reason {
-            self.park(key, ParkCause::FailingStep, reason);
-            self.reach(Rare::StepOutOfPatience);
+            self.steps.queue.push(rank, tenant.clone(), key.clone());
         }
     }
 }

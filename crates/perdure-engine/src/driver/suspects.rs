@@ -54,7 +54,8 @@ impl Driver {
         let index = self.partition_of(key);
         let partition = &self.partitions.0[index];
         let run = &partition.runs[key].run;
-        if run.suspicion.is_stale(partition.head.crashes) {
+        if run.suspicion.is_stale(partition.head.crashes) || run.permitted_steps().next().is_some()
+        {
             // The count must be durable before the work can kill the process again.
             self.submit_to(
                 index,

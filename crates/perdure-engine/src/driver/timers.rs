@@ -66,6 +66,14 @@ impl Timers {
         }
     }
 
+    pub fn is_scanning(&self) -> bool {
+        self.is_scanning
+    }
+
+    pub fn first_due(&self) -> Option<Millis> {
+        self.alarms.first().map(|(due, _)| *due).into_iter().chain(self.first_due).min()
+    }
+
     pub fn on_loaded(&mut self, heaviest: usize, budget: usize) {
         let fitting = budget / 64 / heaviest;
         self.runs_per_scan = fitting.min(2 * self.runs_per_scan).clamp(1, MAX_RUNS_PER_SCAN);

@@ -23,6 +23,7 @@ pub(super) struct Turns {
     latest: Option<Key>,
     /// Runs whose turns went on after the next was handed out, in the order in which they began.
     slow: VecDeque<(Key, Duration)>,
+    under_way: usize,
 }
 
 impl Turns {
@@ -31,6 +32,10 @@ impl Turns {
         if self.offered.back() != Some(&run) {
             self.offered.push_back(run);
         }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.offered.is_empty() && self.under_way == 0
     }
 
     pub fn len(&self) -> usize {
@@ -68,39 +73,55 @@ impl Driver {
             if count == 0 && run.turns > 0 {
                 continue;
             }
-            let reads_store = local.coroutine.is_none() && run.journal.stored_chunks() > 0;
+            let reads_store = local.coroutine.is_none() && run.journal.stored().next().is_some();
             self.reached[Rare::ReplayedFromStoredChunks as usize] += u64::from(reads_store);
             resident.local.turn_since = Some(self.now.steady);
             self.turns.latest = Some(key.clone());
+            self.turns.under_way += 1;
             return Some(Job::Turn(Turn {
                 key,
+                incarnation: resident.run.incarnation,
                 number: resident.run.turns,
                 time: self.now.wall,
-                now: self.now.wall.max(resident.run.now),
+                now: if resident.run.entity.is_some() {
+                    self.now.wall
+                } else {
+                    self.now.wall.max(resident.run.now)
+                },
                 deliveries: resident.run.inbox.iter().take(count).cloned().collect(),
-                code: code(resident),
+                code: code(resident, &mut self.random),
             }));
         }
         None
     }
 
     #[inline]
-    pub(super) fn on_turn_end(&mut self, TurnEnd { key, result }: TurnEnd) {
+    pub(super) fn on_turn_end(&mut self, TurnEnd { key, incarnation, result }: TurnEnd) {
         self.turns.latest.take_if(|latest| *latest == key);
+        self.turns.under_way -= 1;
         let is_working = self.is_working();
-        let resident = self.partitions.get(&key).expect("a run in its turn stays in memory");
-        resident.local.turn_since = None;
-        let is_outdated = std::mem::take(&mut resident.local.is_turn_outdated);
+        // The run may have been parked, suspended or terminated meanwhile, and even removed.
+        let mut resident =
+            self.partitions.get(&key).filter(|found| found.run.incarnation == incarnation);
+        let is_outdated = resident.as_mut().is_some_and(|found| {
+            found.local.turn_since = None;
+            std::mem::take(&mut found.local.is_turn_outdated)
+        });
+        let Some(resident) = resident.filter(|found| is_working && found.run.wants_turn()) else {
+            self.reach(Rare::TurnOutdated);
+            return self.memory.discard(result.ok().and_then(|(_, coroutine)| coroutine));
+        };
         match result {
-            Ok((_, coroutine)) if !is_working || resident.run.parked.is_some() => {
-                self.memory.discard(coroutine);
-            }
-            Ok((turn, coroutine)) => {
-                let inputs = turn.calls.iter().map(Call::payload_bytes);
-                let unsettled = resident.run.pending.input_bytes() + inputs.sum::<usize>();
+            Ok((event, coroutine)) => {
+                let inputs = if let Event::Turn(turn) = &event { &turn.calls[..] } else { &[] };
+                let unsettled = resident.run.pending.input_bytes()
+                    + inputs.iter().map(Call::payload_bytes).sum::<usize>();
                 resident.local.coroutine = coroutine;
+                if self.settings.replays_always {
+                    self.memory.discard(resident.local.coroutine.take());
+                }
                 if unsettled <= MAX_UNSETTLED_BYTES {
-                    self.submit(self.partition_of(&key), Event::Turn(turn));
+                    self.submit(self.partition_of(&key), event);
                 } else {
                     let reason = format!(
                         "the inputs of its unsettled calls would add up to {unsettled} bytes, and \
@@ -128,10 +149,14 @@ impl Driver {
         self.memory.discard(resident.local.coroutine.take());
         if is_working && resident.run.parked.is_none() {
             tracing::warn!("run {key} is parked: {reason}");
-            self.submit(
-                self.partition_of(&key),
-                Event::Park(event::Park { run: key, cause, reason }),
-            );
+        }
+        // A step that parks an already parked run may have a permit to give back.
+        let claims = resident.run.permitted_steps();
+        let running = claims
+            .filter(|call| self.steps.running.contains_key(&(resident.run.incarnation, *call)));
+        let park = event::Park { running: running.collect(), run: key, cause, reason };
+        if is_working && (resident.run.parked.is_none() || resident.run.extra.is_some()) {
+            self.submit(self.partition_of(&park.run), Event::Park(park));
         }
     }
 
@@ -164,17 +189,25 @@ impl Driver {
     }
 }
 
-fn code(Resident { key, run, local, .. }: &mut Resident<Local>) -> Code {
+fn code(
+    Resident { key, run, local, .. }: &mut Resident<Local>,
+    random: &mut fastrand::Rng,
+) -> Code {
     if let Some(coroutine) = local.coroutine.take() {
         return Code::Cached(coroutine);
     }
-    let history = (run.turns > 0).then(|| History::of(key, run));
+    let history = (run.turns > 0 && run.entity.is_none()).then(|| History::of(key, run));
+    let extra = run.extra.as_deref();
     let activation = Activation {
         key: key.clone(),
-        incarnation: run.incarnation,
+        incarnation: if run.entity.is_some() { random.u64(..) } else { run.incarnation },
         function: run.function.clone(),
         input: run.input.clone(),
         accepted: run.accepted,
+        version: run.version(),
+        generation: extra.map_or(0, |extra| extra.generation),
+        first_call: extra.map_or(0, |extra| extra.first_call),
+        patches: extra.map(|extra| extra.patches.clone()).unwrap_or_default(),
     };
-    Code::Fresh(activation, history.map(Box::new))
+    Code::Fresh(Box::new(activation), history.map(Box::new))
 }

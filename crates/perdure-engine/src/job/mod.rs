@@ -2,16 +2,19 @@
 
 pub(crate) mod checkpoint;
 pub(crate) mod removal;
+pub(crate) mod search;
 pub(crate) mod storage;
 pub(crate) mod turn;
 
 use std::sync::Arc;
 
+use perdure_core::Key;
 use perdure_storage::Store;
 
 use self::checkpoint::Checkpoint;
-use self::removal::{Children, Expiry, FindChildren, FindExpired};
-use self::storage::{Commit, Committed, Load, Loaded, Scan, Scanned, guarded};
+use self::removal::{Expiry, FindExpired};
+use self::search::{Search, Searched};
+use self::storage::{Commit, Committed, FindClocked, Load, Loaded, Scan, Scanned, guarded};
 use self::turn::{Turn, TurnEnd};
 use crate::{Coroutine, Host, Mailbox};
 
@@ -31,7 +34,8 @@ pub enum Job {
     Load(Load),
     Scan(Scan),
     FindExpired(FindExpired),
-    FindChildren(Box<FindChildren>),
+    FindClocked(FindClocked),
+    Search(Box<Search>),
     CheckRoom,
     Commit(Commit),
     Checkpoint(Checkpoint),
@@ -44,7 +48,8 @@ pub enum Done {
     Load(perdure_storage::Result<Loaded>),
     Scan(perdure_storage::Result<Scanned>),
     FindExpired(perdure_storage::Result<Expiry>),
-    FindChildren(Box<Children>),
+    FindClocked(perdure_storage::Result<Vec<Key>>),
+    Search(Box<Searched>),
     CheckRoom(perdure_storage::Result<()>),
     Commit(Committed),
     Checkpoint(perdure_storage::Result<()>),
@@ -62,7 +67,8 @@ impl Job {
             Self::Load(job) => Done::Load(guarded(|| job.run(&*services.store))),
             Self::Scan(job) => Done::Scan(guarded(|| job.run(&*services.store))),
             Self::FindExpired(job) => Done::FindExpired(guarded(|| job.run(&*services.store))),
-            Self::FindChildren(job) => Done::FindChildren(job.run(&*services.store).into()),
+            Self::FindClocked(job) => Done::FindClocked(guarded(|| job.run(&*services.store))),
+            Self::Search(job) => Done::Search(job.run(&*services.store).into()),
             Self::CheckRoom => Done::CheckRoom(services.store.check_room()),
             Self::Commit(job) => Done::Commit(job.run()),
             Self::Checkpoint(job) => Done::Checkpoint(guarded(|| job.run(&*services.store))),

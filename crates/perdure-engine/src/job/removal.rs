@@ -1,13 +1,12 @@
-//! The jobs that find out what to remove.
+//! The job that finds out what to remove.
 
 use std::ops::ControlFlow;
 
+use perdure_core::Millis;
 use perdure_core::checkpoint::layout::Age;
-use perdure_core::{Call, Entry, Incarnation, Key, Millis, PromiseRef};
-use perdure_storage::{Error, Result, Store};
+use perdure_storage::{Result, Store};
 
-use crate::history::History;
-use crate::{Reply, stored};
+use crate::stored;
 
 /// Bounds a scan while the clock is behind every date in the store.
 const MAX_AGES: usize = 100_000;
@@ -45,46 +44,5 @@ impl FindExpired {
             Ok(if goes_on { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
         })?;
         Ok(expiry)
-    }
-}
-
-/// Reads from a finished run's journal which children are named after it.
-pub struct FindChildren {
-    pub(crate) history: History,
-    pub(crate) reply: Reply,
-    /// The batch in which the run finished.
-    pub(crate) batch: u64,
-}
-
-pub struct Children {
-    pub(crate) job: FindChildren,
-    /// Absent if the run was removed meanwhile.
-    pub(crate) found: Result<Option<Vec<(Key, Incarnation)>>>,
-}
-
-impl FindChildren {
-    pub(super) fn run(self, store: &dyn Store) -> Children {
-        let found = super::storage::guarded(|| self.find(store));
-        Children { job: self, found }
-    }
-
-    fn find(&self, store: &dyn Store) -> Result<Option<Vec<(Key, Incarnation)>>> {
-        let History { key, incarnation, .. } = &self.history;
-        let (mut children, mut call) = (Vec::new(), 0);
-        let read = self.history.read(store, |entry| {
-            if let Entry::Called(Call::Function { id: None, .. }) = entry {
-                let caller = PromiseRef { run: key.clone(), incarnation: *incarnation, call };
-                children.push((key.child(call), caller.child_incarnation()));
-            }
-            call += u64::from(matches!(entry, Entry::Called(_)));
-            Ok(())
-        });
-        let is_gone = || {
-            Ok(stored::run(store, key)?.is_none_or(|found| found.run.incarnation != *incarnation))
-        };
-        match read {
-            Err(Error::Damaged { .. }) if is_gone()? => Ok(None),
-            read => read.map(|()| Some(children)),
-        }
     }
 }

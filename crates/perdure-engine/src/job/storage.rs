@@ -3,8 +3,8 @@
 use std::ops::ControlFlow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use perdure_core::checkpoint::layout::Wake;
-use perdure_core::{Key, Millis, PartitionId};
+use perdure_core::checkpoint::layout::{self, Wake};
+use perdure_core::{Key, Kind, Millis, PartitionId};
 use perdure_storage::{Appended, Error, Log, LogPosition, Result, Store};
 
 use crate::panic_message;
@@ -61,6 +61,27 @@ impl Scan {
             Ok(if next.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
         })?;
         Ok(Scanned { partition, due, next })
+    }
+}
+
+/// Finds the next few of the stored schedules and gates.
+#[derive(Default)]
+pub struct FindClocked {
+    pub(crate) after: Option<Key>,
+}
+
+impl FindClocked {
+    pub(super) fn run(self, store: &dyn Store) -> Result<Vec<Key>> {
+        let first = [layout::RUNS, Kind::Schedule.prefix()].concat();
+        let from = self.after.map_or(first, |after| [layout::run(&after), vec![0]].concat());
+        let mut keys = Vec::new();
+        stored::scan(store, layout::RUNS, &from, |key, _| {
+            let key = stored::understand(store, "the key of a run", Key::from_bytes(&key[1..]))?;
+            let is_wanted = matches!(key.kind(), Kind::Schedule | Kind::Gate) && keys.len() < 128;
+            keys.extend(is_wanted.then_some(key));
+            Ok(if is_wanted { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+        })?;
+        Ok(keys)
     }
 }
 

@@ -2,14 +2,15 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use perdure_core::{Delivery, Key, Millis, event};
+use perdure_core::{Delivery, Event, Incarnation, Key, Millis, event};
 use smallvec::SmallVec;
 
 use crate::history::History;
-use crate::{Activation, Coroutine, Produced, Services, panic_message};
+use crate::{Activation, Coroutine, Produced, Progressed, Services, panic_message, quietly};
 
 pub struct Turn {
     pub(crate) key: Key,
+    pub(crate) incarnation: Incarnation,
     pub(crate) number: u64,
     /// The wall clock.
     pub(crate) time: Millis,
@@ -21,13 +22,14 @@ pub struct Turn {
 
 pub(crate) enum Code {
     Cached(Box<dyn Coroutine>),
-    Fresh(Activation, Option<Box<History>>),
+    Fresh(Box<Activation>, Option<Box<History>>),
 }
 
 pub struct TurnEnd {
     pub(crate) key: Key,
+    pub(crate) incarnation: Incarnation,
     /// The coroutine is there unless the function has returned.
-    pub(crate) result: Result<(event::Turn, Option<Box<dyn Coroutine>>), Stop>,
+    pub(crate) result: Result<(Event, Option<Box<dyn Coroutine>>), Stop>,
 }
 
 pub(crate) enum Stop {
@@ -38,37 +40,56 @@ pub(crate) enum Stop {
 impl Turn {
     #[inline]
     pub(super) fn run(self, services: &Services) -> TurnEnd {
-        let Self { key, number, time, now, deliveries, code } = self;
-        let consumed = deliveries.len() as u32;
+        let Self { key, incarnation, number, time, now, deliveries, code } = self;
+        let (offered, mut deliveries) = (deliveries.len(), deliveries.into_iter());
         let mut coroutine = None;
         let produced = catch_unwind(AssertUnwindSafe(|| {
             let coroutine = match code {
                 Code::Cached(cached) => coroutine.insert(cached),
                 Code::Fresh(activation, history) => {
-                    let fresh = services.host.begin(activation, &services.mailbox);
+                    let fresh = services.host.begin(*activation, &services.mailbox);
                     let fresh = coroutine.insert(fresh.map_err(Stop::Park)?);
                     if let Some(history) = history {
-                        history.read(&*services.store, |entry| {
-                            fresh.replay(entry).map_err(Stop::Park)
-                        })?;
+                        let replay = |entry| fresh.replay(entry).map_err(Stop::Park);
+                        quietly(|| history.read(&*services.store, replay))?;
                     }
                     fresh
                 }
             };
-            coroutine.turn(now, &mut deliveries.into_iter()).map_err(Stop::Park)
+            coroutine.turn(now, &mut deliveries).map_err(Stop::Park)
         }))
         .unwrap_or_else(|panic| {
             Err(Stop::Park(format!("it panicked: {}", panic_message(&*panic))))
         });
 
-        if !matches!(produced, Ok(Produced { returned: None, .. })) {
+        if !matches!(
+            produced,
+            Ok(Produced::Function(Progressed { returned: None, .. }) | Produced::Entity(_))
+        ) {
             coroutine.take().into_iter().for_each(discard);
         }
-        let result = produced.map(|Produced { calls, cancels, returned }| {
-            let run = key.clone();
-            (event::Turn { run, number, time, consumed, calls, cancels, returned }, coroutine)
+        let result = produced.map(|produced| {
+            let (run, consumed) = (key.clone(), (offered - deliveries.len()) as u32);
+            let event = match produced {
+                Produced::Function(Progressed { calls, cancels, returned, notes }) => {
+                    Event::Turn(event::Turn {
+                        run,
+                        number,
+                        time,
+                        consumed,
+                        calls,
+                        cancels,
+                        returned,
+                        notes,
+                    })
+                }
+                Produced::Entity(work) => {
+                    Event::Operated(event::Operated { run, number, time, consumed, work })
+                }
+            };
+            (event, coroutine)
         });
-        TurnEnd { key, result }
+        TurnEnd { key, incarnation, result }
     }
 }
 

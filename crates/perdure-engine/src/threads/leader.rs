@@ -49,7 +49,8 @@ pub(super) fn spawn(shared: &Arc<Shared>) -> io::Result<()> {
 fn finish(shared: &Shared, refusal: Refusal) {
     shared.mailbox.close(refusal);
     let state = shared.state.lock().take();
-    if let Some(State { driver, loader, committer, checkpointer, .. }) = state {
+    if let Some(State { driver, loader, searcher, committer, checkpointer, .. }) = state {
+        searcher.join();
         loader.join();
         committer.join();
         checkpointer.join();
@@ -100,7 +101,7 @@ impl<'a> Leader<'a> {
 
     fn run_short_jobs(&mut self, services: &Services) -> Option<()> {
         for _ in 0..JOBS_PER_ROUND {
-            let State { driver, loader, .. } = self.state.as_mut()?;
+            let State { driver, loader, searcher, .. } = self.state.as_mut()?;
             let job = driver.next_job().or_else(|| {
                 driver.advance();
                 driver.next_job()
@@ -109,6 +110,7 @@ impl<'a> Leader<'a> {
                 Some(Job::Load(load)) if load.keys.len() >= KEYS_FOR_LOADER => {
                     loader.run(Job::Load(load))
                 }
+                Some(job @ Job::Search(_)) => searcher.run(job),
                 Some(job) => self.run_here(job, services)?,
                 None => break,
             }

@@ -2,7 +2,7 @@
 //!
 //! One thread at a time leads: it feeds the driver, and runs short jobs itself, which saves a
 //! hand-over for each. If a job holds it for long, a watchdog gives the lead to a new thread.
-//! The log, the checkpoints and large loads have a thread each, and steps run on the application's runtime.
+//! The log, the checkpoints, lists and large loads have a thread each, and steps run on the application's runtime.
 #![allow(clippy::disallowed_methods)]
 
 mod blocking;
@@ -49,6 +49,7 @@ struct State {
     services: Services,
     steps: StepRunner,
     loader: Worker,
+    searcher: Worker,
     committer: Worker,
     checkpointer: Worker,
 }
@@ -73,6 +74,7 @@ impl Running {
             driver,
             steps: StepRunner::new(host, mailbox.clone(), runtime),
             loader: Worker::spawn("perdure-load", services.clone(), Duration::ZERO),
+            searcher: Worker::spawn("perdure-list", services.clone(), Duration::ZERO),
             committer: Worker::spawn("perdure-log", services.clone(), commit_delay),
             checkpointer: Worker::spawn("perdure-store", services.clone(), Duration::ZERO),
             services,
@@ -107,6 +109,14 @@ impl Running {
     /// How many batches have been synced, and how much of the log they took.
     pub fn committed(&self) -> (u64, u64) {
         self.0.state.lock().as_ref().map_or((0, 0), |state| state.driver.committed())
+    }
+
+    /// The engine's wall clock, which tests may have moved.
+    pub fn wall(&self) -> Option<perdure_core::Millis> {
+        let mut state = self.0.state.lock();
+        let driver = &mut state.as_mut()?.driver;
+        driver.set_time(self.0.clock.now());
+        Some(driver.wall())
     }
 
     /// Stops without waiting for steps, and blocks until the storage is free to be opened again.

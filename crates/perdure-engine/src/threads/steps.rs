@@ -10,11 +10,10 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use parking_lot::{Mutex, MutexGuard};
-use perdure_core::PromiseRef;
 use tokio::runtime::Handle;
 
 use super::blocking::Slots;
-use crate::{Attempt, AttemptEnd, Host, Input, Mailbox, StepResult, Work};
+use crate::{Attempt, AttemptEnd, AttemptId, Host, Input, Mailbox, StepResult, Work};
 
 /// After this many, a runner ends, so that the application's own tasks get their share.
 const ATTEMPTS_PER_RUNNER: usize = 128;
@@ -75,24 +74,24 @@ impl Shared {
     }
 
     async fn begin(self: &Arc<Self>, attempt: Attempt) {
-        let work = self.host.attempt(&attempt);
-        let Attempt { promise, stop, .. } = attempt;
+        let work = self.host.attempt(&attempt, &self.mailbox);
+        let Attempt { id, promise, stop, .. } = attempt;
         if let Some(result) = stop.instead_of_beginning() {
-            return self.end(promise, result);
+            return self.end(id, result);
         }
         match work {
-            Err(reason) => self.end(promise, StepResult::Park(reason)),
+            Err(reason) => self.end(id, StepResult::Park(reason)),
             Ok(Work::Async(mut step)) => {
                 let first =
                     poll_fn(|context| Poll::Ready(stop.drive(step.as_mut(), context))).await;
                 if let Poll::Ready(result) = first {
-                    return self.end(promise, result);
+                    return self.end(id, result);
                 }
                 let shared = self.clone();
                 self.runtime.spawn(async move {
                     let result = poll_fn(|context| stop.drive(step.as_mut(), context)).await;
                     let _ = StepResult::guard(|| drop(step));
-                    shared.end(promise, result);
+                    shared.end(id, result);
                 });
             }
             Ok(Work::Blocking(step)) => {
@@ -105,14 +104,14 @@ impl Shared {
                     };
                     // An error means that the runtime is shutting down.
                     if let Ok(result) = shared.runtime.spawn_blocking(run).await {
-                        shared.end(promise, result);
+                        shared.end(id, result);
                     }
                 });
             }
         }
     }
 
-    fn end(&self, promise: PromiseRef, result: StepResult) {
-        self.mailbox.send(Input::Attempt(AttemptEnd { promise, result }));
+    fn end(&self, id: AttemptId, result: StepResult) {
+        self.mailbox.send(Input::Attempt(AttemptEnd { id, result }));
     }
 }

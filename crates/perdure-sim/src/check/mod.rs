@@ -1,6 +1,7 @@
 //! The guarantees, as checks.
 
 mod interpreter;
+mod lists;
 mod record;
 mod spy;
 mod store;

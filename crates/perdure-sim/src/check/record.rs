@@ -8,19 +8,24 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use perdure_core::checkpoint::{layout, pack};
 use perdure_core::{
-    Event, FailureKind, Key, ParkCause, Partition, Pipelining, PromiseRef, Run, event,
+    Event, FailureKind, Key, Kind, ParkCause, Partition, Pipelining, PromiseRef, Row, Run, Stage,
+    event,
 };
 use perdure_engine::{Answer, Ask, Attempt, Refusal, RunState};
 
-use super::interpreter::Interpreter;
+use super::interpreter::{Interpreter, was_stopped};
+use super::lists::Rows;
 use crate::Coverage;
 use crate::machine::Store;
-use crate::workload::{GLITCH, Outside};
+use crate::workload::{Account, Diary, GLITCH, Outside, PERMITS};
 
 pub struct Record {
     pub partitions: Vec<Partition<()>>,
     pub store: Store,
     pub is_clock_true: bool,
+    /// Whether clients cancel, terminate and suspend runs.
+    pub has_meddlers: bool,
+    pub rows: Rows,
     pub coverage: Coverage,
     /// Counts batches, and so tells the time at which something became durable.
     pub batches: u64,
@@ -30,6 +35,7 @@ pub struct Record {
     /// Each removed run, with when it was started and removed.
     removed: Vec<(Key, Run, u64, u64)>,
     last_parked: BTreeMap<Key, u64>,
+    last_asked: BTreeMap<Key, u64>,
     settled_steps: BTreeSet<u128>,
     started: BTreeSet<(Key, u64)>,
 }
@@ -40,6 +46,9 @@ impl Record {
             partitions: (0..partitions).map(|id| Partition::new(id, partitions)).collect(),
             store,
             is_clock_true: true,
+            has_meddlers: false,
+            rows: Rows::default(),
+            last_asked: BTreeMap::new(),
             coverage: Coverage::default(),
             batches: 0,
             outside,
@@ -59,8 +68,45 @@ impl Record {
         Some(&self.partitions[self.index(key)].runs.get(key)?.run)
     }
 
-    pub fn runs(&self) -> impl Iterator<Item = (&Key, &Run)> {
+    /// Runs, entities, schedules and gates.
+    pub fn all(&self) -> impl Iterator<Item = (&Key, &Run)> {
         self.births.keys().map(|key| (key, self.run(key).expect("it was born")))
+    }
+
+    pub fn runs(&self) -> impl Iterator<Item = (&Key, &Run)> {
+        self.all().filter(|(key, _)| key.kind() == Kind::Run)
+    }
+
+    pub fn has_expiry(&self) -> bool {
+        self.partitions[0].head.expired_packs > 0
+    }
+
+    /// Once all is over, no money was made or lost, and nothing is held or waits.
+    pub fn check_entities(&self) {
+        let mut total = 0;
+        for (key, run) in self.all().filter(|(key, _)| key.kind() != Kind::Run) {
+            let is_busy = run
+                .entity
+                .as_ref()
+                .is_some_and(|entity| entity.backlog > 0 || entity.holder.is_some());
+            assert!(
+                !is_busy && run.gate.as_ref().is_none_or(|gate| gate.holders() == 0),
+                "{key} is left as {run:?}"
+            );
+            match run.function.as_bytes() {
+                _ if run.input.is_empty() => {}
+                b"Account" => {
+                    total +=
+                        serde_json::from_slice::<Account>(&run.input).expect("an account").balance
+                }
+                b"Diary" => assert!(
+                    !serde_json::from_slice::<Diary>(&run.input).expect("a diary").is_spoilt,
+                    "{key} is spoilt"
+                ),
+                _ => {}
+            }
+        }
+        assert_eq!(total, 0, "the accounts do not add up");
     }
 
     /// Whether the run stays parked unless a client resumes it.
@@ -69,6 +115,7 @@ impl Record {
         let parked = self.run(key).and_then(|run| run.parked.as_ref());
         parked
             .is_some_and(|parked| parked.cause == ParkCause::KillsProcess || parked.epoch == epoch)
+            || self.run(key).is_some_and(|run| run.stage() == Stage::Suspended)
     }
 
     /// Returns whether the batch was new. Only recovery may see one again.
@@ -87,10 +134,10 @@ impl Record {
     }
 
     fn apply(&mut self, index: usize, position: u64, event: Event) {
-        self.coverage.add(&event, 1);
+        self.coverage.add_event(&event);
         let key = event.subject().cloned();
         let before = key.as_ref().and_then(|key| self.run(key));
-        let before = before.map(|run| (run.incarnation, run.turns, run.outcome().is_some()));
+        let before = before.map(|run| (run.incarnation, run.calls, run.outcome().is_some()));
         match (&event, before) {
             (Event::Start(start), Some(_)) => panic!("run {} was started over itself", start.run),
             (Event::StepSettled(step), Some((incarnation, ..))) => {
@@ -100,6 +147,9 @@ impl Record {
             (Event::Park(park), _) => {
                 let is_planned = park.cause != ParkCause::Code || park.reason.contains(GLITCH);
                 assert!(is_planned, "run {} parked: {}", park.run, park.reason);
+            }
+            (Event::Asked(asked), _) => {
+                _ = self.last_asked.insert(asked.message.to.clone(), self.batches)
             }
             (Event::Purged(purged), _) => self.remove(&purged.run),
             (Event::Expired(expired), _) => self.expire(index, expired.packs),
@@ -111,11 +161,20 @@ impl Record {
             return;
         };
         let (key, run) = (changed.key.clone(), &changed.run);
+        self.rows.note(&key, Some(Row::of(&key, run)), self.batches);
+        if key.kind() != Kind::Run {
+            let is_over = changed.is_over();
+            self.births.entry(key.clone()).or_insert(self.batches);
+            if is_over {
+                self.remove(&key);
+            }
+            return;
+        }
         if was_parked || run.parked.is_some() {
             self.last_parked.insert(key.clone(), self.batches);
         }
-        if before.is_none_or(|(incarnation, turns, _)| {
-            incarnation != run.incarnation || run.turns < turns
+        if before.is_none_or(|(incarnation, calls, _)| {
+            incarnation != run.incarnation || run.calls < calls
         }) {
             assert!(
                 self.started.insert((key.clone(), run.incarnation)),
@@ -123,7 +182,16 @@ impl Record {
             );
             self.births.insert(key.clone(), self.batches);
         }
-        if run.outcome().is_some() && before.is_some_and(|(.., was_finished)| !was_finished) {
+        let is_limited = |run: &Run| {
+            run.function.as_bytes() == b"few" && !run.is_unstarted() && run.outcome().is_none()
+        };
+        let (has_finished, is_admitted) = (run.outcome().is_some(), is_limited(run));
+        assert!(
+            !is_admitted
+                || self.runs().filter(|(_, run)| is_limited(run)).count() <= PERMITS as usize,
+            "a limit was passed"
+        );
+        if has_finished && before.is_some_and(|(.., was_finished)| !was_finished) {
             self.check_outcome(&key);
         }
     }
@@ -147,7 +215,10 @@ impl Record {
             }
             Some(Err(failure)) => {
                 let was_cancelled = failure.kind == FailureKind::Cancelled && run.parent.is_some();
-                assert!(was_cancelled, "run {key} failed: {failure:?}");
+                assert!(
+                    was_cancelled || (self.has_meddlers && was_stopped(&failure.message)),
+                    "run {key} failed: {failure:?}"
+                );
             }
             None => {}
         }
@@ -156,7 +227,11 @@ impl Record {
     fn remove(&mut self, key: &Key) {
         let index = self.index(key);
         let run = self.partitions[index].runs.remove(key).expect("a removed run existed").run;
-        assert!(run.outcome().is_some(), "run {key} was removed unfinished");
+        assert!(
+            run.outcome().is_some() || key.kind() != Kind::Run,
+            "run {key} was removed unfinished"
+        );
+        self.rows.note(key, None, self.batches);
         let born = self.births.remove(key).expect("it was born");
         self.removed.push((key.clone(), run, born, self.batches));
     }
@@ -209,12 +284,19 @@ impl Record {
         let is_durable = match answer {
             Ok(Answer::Done) if matches!(ask, Ask::Purge { .. }) => removed().next().is_some(),
             Ok(Answer::Done) | Err(Refusal::Unfinished) => lives.next().is_some(),
+            Ok(Answer::Finished(_)) if matches!(ask, Ask::Send(_)) => {
+                self.last_asked.get(key).is_some_and(|at| *at > asked_at)
+            }
             Ok(Answer::Finished(outcome)) => lives.any(|run| run.outcome() == Some(outcome)),
-            Ok(Answer::Children { of, .. }) => {
+            Ok(Answer::Entity(_) | Answer::Progress(_)) => lives.next().is_some(),
+            Ok(Answer::Page(_)) => false,
+            Ok(Answer::HasChildren(of)) => {
                 lives.any(|run| run.incarnation == *of && run.outcome().is_some())
             }
             Ok(Answer::Status(status)) => lives.any(|run| match status.state {
-                RunState::Running => run.calls >= status.calls,
+                RunState::Running | RunState::Pending { .. } | RunState::Suspended => {
+                    run.calls >= status.calls
+                }
                 RunState::Parked { .. } => was_parked,
                 _ => run.outcome().is_some(),
             }),

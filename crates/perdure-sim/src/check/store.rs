@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use perdure_core::checkpoint::layout::{self, Age, Stored, Wake};
-use perdure_core::checkpoint::pack;
-use perdure_core::{Run, codec};
+use perdure_core::checkpoint::{index, pack};
+use perdure_core::{Kind, Row, Run, codec};
 
 use super::Record;
 
@@ -24,11 +24,17 @@ pub fn compare_store(record: &Record) {
             partition.head
         );
     }
-    for (key, run) in record.runs() {
+    let (mut postings, mut finished) = (Vec::new(), Vec::new());
+    for (key, run) in record.all() {
+        let row = Row::of(key, run);
         let stored =
             match codec::decode::<Stored<Run>>(read(layout::run(key))).expect("it is readable") {
-                Stored::Live(stored) => stored,
+                Stored::Live(stored) => {
+                    postings.extend(index::of_live(&row).filter(|_| key.kind() == Kind::Run));
+                    stored
+                }
                 Stored::Finished(at) => {
+                    finished.push((row, at));
                     pack::read(read(layout::pack(at.pack)), at.index, key).expect("it is there")
                 }
             };
@@ -45,6 +51,11 @@ pub fn compare_store(record: &Record) {
                     .encode(key.partition(record.partitions.len() as u16)),
             );
         }
+    }
+    finished.sort_by_key(|(_, place)| *place);
+    postings.extend(index::of_finished(finished.iter().map(|(row, place)| (row, *place))));
+    for (key, value) in postings {
+        assert!(*read(key) == value, "an entry of the index differs");
     }
     let expired = record.partitions[0].head.expired_packs;
     let is_needed_age = |key: &[u8]| {

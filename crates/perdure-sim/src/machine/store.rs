@@ -1,21 +1,18 @@
 //! A checkpoint store that keeps the trait's promises and no more.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use perdure_storage::memory::{Memory, Values};
 use perdure_storage::{Error, Result, Visit, Write};
 
 use super::SharedFaults;
 use crate::Mishap;
 
-pub type Values = BTreeMap<Vec<u8>, Vec<u8>>;
-
 #[derive(Clone)]
 pub struct Store {
     faults: SharedFaults,
-    values: Arc<Mutex<Arc<Values>>>,
+    memory: Memory,
 }
 
 fn path() -> &'static Path {
@@ -24,34 +21,30 @@ fn path() -> &'static Path {
 
 impl Store {
     pub(super) fn new(faults: SharedFaults) -> Self {
-        Self { faults, values: Arc::default() }
+        Self { faults, memory: Memory::default() }
     }
 
     /// For the checks, which suffer no faults.
     pub fn values(&self) -> Arc<Values> {
-        self.values.lock().clone()
+        self.memory.values()
     }
 
-    fn read(&self) -> Result<Arc<Values>> {
+    fn read(&self) -> Result<&Memory> {
         self.faults
             .lock()
             .access(Mishap::FailedRead, |_, _| {})
             .map_err(Error::io("read", path()))?;
-        Ok(self.values())
+        Ok(&self.memory)
     }
 }
 
 impl perdure_storage::Store for Store {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        Ok(self.read()?.get(key).cloned())
+        self.read()?.get(key)
     }
 
     fn scan(&self, prefix: &[u8], from: &[u8], visit: Visit<'_>) -> Result<()> {
-        let values = self.read()?;
-        let mut within =
-            values.range(from.to_vec()..).take_while(|(key, _)| key.starts_with(prefix));
-        let _ = within.try_for_each(|(key, value)| visit(key, value));
-        Ok(())
+        self.read()?.scan(prefix, from, visit)
     }
 
     fn write(&self, writes: &[Write<'_>], _: u64) -> Result<()> {
@@ -64,14 +57,9 @@ impl perdure_storage::Store for Store {
             return Err(Error::io("write", path())(faults.no_space()));
         }
         let written = faults.access(Mishap::FailedWrite, |_, is_cut_short| {
-            let mut values = self.values.lock();
-            let values = Arc::make_mut(&mut values);
-            for (key, value) in writes.iter().filter(|_| !is_cut_short) {
-                match value {
-                    Some(value) => values.insert(key.clone(), value.to_vec()),
-                    None => values.remove(key),
-                };
-            }
+            self.memory
+                .write(if is_cut_short { &[] } else { writes }, 0)
+                .expect("memory never fails");
         });
         written.map_err(Error::io("write", path()))
     }

@@ -1,18 +1,24 @@
 //! Runs a program through the public API, as a user's code would.
 
 use std::cell::Cell;
+use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use perdure::{Context, Engine, Error, ErrorKind, Promise, Result, Retry, StepContext};
+use perdure::{Context, Engine, Error, ErrorKind, Limit, Promise, Result, Retry, StepContext};
 use perdure_core::codec::LARGE_BYTES;
-use perdure_engine::Host;
+use perdure_engine::{Host, Settings};
 
-use super::{Finish, Node, Outside, Place, Program, Step, Trace};
+use super::entities::{nothing, transfer, write_diary};
+use super::listener::listener;
+use super::{Account, Diary, Finish, LISTENER, Manner, Node, Outside, Place, Program, Step, Trace};
 
 pub const GLITCH: &str = "a planned glitch";
+pub const PROMISE: &str = "approval";
+/// How many may run at once, of the function `few` and of the step `scarce`.
+pub const PERMITS: u32 = 2;
 
 thread_local! {
     static IS_BROKEN: Cell<bool> = const { Cell::new(false) };
@@ -23,9 +29,12 @@ pub fn set_broken(is_broken: bool) {
     IS_BROKEN.set(is_broken);
 }
 
-pub fn host(outside: Arc<Mutex<Outside>>) -> Arc<dyn Host> {
-    let builder = Engine::builder().state(outside).register(root).register(child);
-    builder.register(effect).register(pure).register(hang).into_host().expect("the names differ")
+pub fn host(outside: Arc<Mutex<Outside>>) -> (Arc<dyn Host>, Settings) {
+    let builder = Engine::builder().state(outside).register(root).register(child).register(few);
+    let builder =
+        builder.register(effect).register(pure).register(hang).register(scarce).register(stall);
+    let builder = builder.register(transfer).register(nothing).register(listener);
+    builder.entity::<Account>().entity::<Diary>().into_host().expect("the names differ")
 }
 
 #[perdure::function]
@@ -37,7 +46,18 @@ async fn root(cx: Context, program: Program) -> Result<Finish> {
 }
 
 #[perdure::function]
-async fn child(cx: Context, body: Node, place: Place, fails: bool) -> Result<Trace> {
+async fn child(
+    cx: Context,
+    body: Node,
+    place: Place,
+    fails: bool,
+    continues: bool,
+) -> Result<Trace> {
+    if continues {
+        drop(call(&cx, Step::default(), place.branch(usize::MAX - 1)));
+        return cx.continue_as_new(child, (body, place, fails, false)).await;
+    }
+    cx.undo(effect, (Step::default(), place.branch(usize::MAX - 2)))?;
     match run(&cx, &body, place).await {
         Ok(trace) if fails => Err(Error::new_final(trace)),
         Err(error) if error.kind() == ErrorKind::Cancelled => {
@@ -45,6 +65,19 @@ async fn child(cx: Context, body: Node, place: Place, fails: bool) -> Result<Tra
             Err(error)
         }
         result => result,
+    }
+}
+
+#[perdure::function(limit = Limit::new().concurrency(PERMITS).tenant_concurrency(1))]
+async fn few(cx: Context, step: Step, place: Place) -> Result<Trace> {
+    run(&cx, &Node::Step(step), place).await
+}
+
+/// For a call whose result depends on the timing.
+fn whatever<T>(result: Result<T>) -> Result<Trace> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::Cancelled => Err(error),
+        _ => Ok(Trace::Value(0)),
     }
 }
 
@@ -60,7 +93,9 @@ fn run<'a>(cx: &'a Context, node: &'a Node, place: Place) -> BoxFuture<'a, Resul
         Ok(match node {
             Node::Step(step) => match call(cx, *step, place).await {
                 Ok((token, _)) => Trace::Value(token),
-                Err(error) if error.kind() == ErrorKind::Failed => Trace::Error(error.to_string()),
+                Err(error) if error.kind() != ErrorKind::Cancelled => {
+                    Trace::Error(error.to_string())
+                }
                 Err(error) => return Err(error),
             },
             Node::Forgotten(step) => {
@@ -89,13 +124,46 @@ fn run<'a>(cx: &'a Context, node: &'a Node, place: Place) -> BoxFuture<'a, Resul
                 }
                 Trace::All(traces)
             }
-            Node::Join(nodes) => Trace::All(cx.try_join_all(each(nodes)).await?),
+            Node::Rounds(nodes) => {
+                let round = async |(mut traces, place): (Vec<Trace>, Place)| {
+                    let Some(node) = nodes.get(traces.len()) else { return Ok(Break(traces)) };
+                    let trace = run(cx, node, place.branch(traces.len())).await?;
+                    let place = place.after(&trace);
+                    traces.push(trace);
+                    Ok(Continue((traces, place)))
+                };
+                Trace::All(cx.repeat((Vec::new(), place), round).await?)
+            }
+            Node::Transfer(from, to) => {
+                cx.call(transfer, (*from, *to, place)).await.map(|()| Trace::Value(0))?
+            }
+            Node::Diary(count) => Trace::Value(write_diary(cx, *count, place.label).await?.into()),
+            Node::Promise(millis) => {
+                let promise: Promise<u64> = match place.label % 4 {
+                    0 => cx.promise(&format!("{:x}", place.label)),
+                    _ => cx.promise(PROMISE),
+                };
+                whatever(promise.timeout(Duration::from_millis(*millis)).await)?
+            }
+            Node::Limited(step) => {
+                cx.call(few, (*step, place)).after(Duration::from_millis(place.label % 3)).await?
+            }
+            Node::Detached(step) => whatever(cx.spawn(few, (*step, place)).await)?,
+            Node::Post => whatever(cx.signal_run(LISTENER, "unread", 0).await)?,
+            Node::Timeout(body) => {
+                let call = cx.call(child, ((**body).clone(), place.branch(0), false, false));
+                whatever(call.timeout(Duration::from_millis(place.label % 5)).await)?
+            }
+            // After an early error, a race in another branch would leave its endless loser behind.
+            Node::Join(nodes) => {
+                Trace::All(cx.join_all(each(nodes)).await.into_iter().collect::<Result<_>>()?)
+            }
             Node::Race(nodes) => {
                 let (winner, trace) = cx.race_all(each(nodes)).await?;
                 Trace::Won(winner, trace?.into())
             }
-            Node::Child { has_own_id, fails, body } => {
-                let call = cx.call(child, ((**body).clone(), place.branch(0), *fails));
+            Node::Child { has_own_id, fails, continues, body } => {
+                let call = cx.call(child, ((**body).clone(), place.branch(0), *fails, *continues));
                 let call = if *has_own_id { call.id(format!("{:x}", place.label)) } else { call };
                 call.await.or_else(|error| error.value().ok_or(error))?
             }
@@ -108,11 +176,13 @@ fn run<'a>(cx: &'a Context, node: &'a Node, place: Place) -> BoxFuture<'a, Resul
     })
 }
 
-fn call(cx: &Context, step: Step, place: Place) -> Promise<(u64, String)> {
-    let promise = if step.is_speculative {
-        cx.call(pure, (step, place))
-    } else {
-        cx.call(effect, (step, place))
+pub(super) fn call(cx: &Context, step: Step, place: Place) -> Promise<(u64, String)> {
+    let promise = match step.manner {
+        Manner::Plain => cx.call(effect, (step, place)),
+        Manner::Speculative => cx.call(pure, (step, place)),
+        Manner::Limited => cx.call(scarce, (step, place)),
+        Manner::AtMostOnce => cx.call(effect, (step, place)).at_most_once(),
+        Manner::Stalling => return cx.call(stall, (step, place)),
     };
     promise.retry(step.max_attempts.map_or(Retry::default(), Retry::attempts))
 }
@@ -123,7 +193,7 @@ fn attempt(
     place: Place,
     key: Option<String>,
 ) -> Result<(u64, String)> {
-    let token = cx.state::<Arc<Mutex<Outside>>>()?.lock().touch(step, place, key);
+    let token = cx.state::<Arc<Mutex<Outside>>>()?.lock().touch(step, place, cx.attempt(), key);
     match cx.attempt() {
         attempt if attempt <= step.failures => Err(format!("attempt {attempt}").into()),
         _ if step.is_declined => Err(Error::new_final("declined")),
@@ -139,6 +209,21 @@ async fn effect(cx: StepContext, step: Step, place: Place) -> Result<(u64, Strin
 #[perdure::step(speculative)]
 async fn pure(cx: StepContext, step: Step, place: Place) -> Result<(u64, String)> {
     attempt(&cx, step, place, None)
+}
+
+#[perdure::step(limit = Limit::new().concurrency(PERMITS).tenant_rate(1, Duration::from_millis(3)))]
+async fn scarce(cx: StepContext, step: Step, place: Place) -> Result<(u64, String)> {
+    attempt(&cx, step, place, Some(cx.idempotency_key()))
+}
+
+/// A crash is no failure, so only a timeout leads to a second attempt.
+#[perdure::step(heartbeat_timeout = Duration::from_millis(200))]
+async fn stall(cx: StepContext, step: Step, place: Place) -> Result<(u64, String)> {
+    if cx.attempt() == 1 {
+        cx.heartbeat(place.label)?;
+        std::future::pending::<()>().await;
+    }
+    attempt(&cx, Step { failures: 0, ..step }, place, Some(cx.idempotency_key()))
 }
 
 #[perdure::step]

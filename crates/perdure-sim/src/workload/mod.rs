@@ -1,9 +1,13 @@
 //! Random programs, the durable code that runs them, and the world that their steps touch.
 
 mod durable;
+mod entities;
+mod listener;
 mod outside;
 mod program;
 
-pub use self::durable::{GLITCH, host, set_broken};
+pub use self::durable::{GLITCH, PERMITS, PROMISE, host, set_broken};
+pub use self::entities::{Account, Diary};
+pub use self::listener::{LISTENER, NUMBERS};
 pub use self::outside::Outside;
-pub use self::program::{Finish, Node, Place, Program, Step, Trace};
+pub use self::program::{Finish, Manner, Node, Place, Program, Step, Trace};

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Place, Step};
+use super::{Manner, Place, Step};
 
 #[derive(Default)]
 pub struct Outside {
@@ -15,6 +15,8 @@ pub struct Outside {
     /// The causes and the idempotency key of each call's first attempt.
     first_attempts: BTreeMap<u64, (u64, String)>,
     keys: BTreeSet<String>,
+    /// The calls and numbers of the attempts that run at most once.
+    once: BTreeSet<(Option<String>, u32)>,
     /// Each attempt returns a new token: its index here.
     attempts: Vec<Place>,
 }
@@ -24,7 +26,16 @@ impl Outside {
         Self { expects_repeats, ..Self::default() }
     }
 
-    pub(super) fn touch(&mut self, step: Step, place: Place, key: Option<String>) -> u64 {
+    pub(super) fn touch(
+        &mut self,
+        step: Step,
+        place: Place,
+        number: u32,
+        key: Option<String>,
+    ) -> u64 {
+        if step.manner == Manner::AtMostOnce && !self.once.insert((key.clone(), number)) {
+            self.complaint = Some(format!("attempt {number} of {key:?} ran twice"));
+        }
         self.has_killed |= step.kills && self.has_killers;
         if let Some(key) = key.filter(|_| self.expects_repeats) {
             let attempt = (place.causes, key.clone());

@@ -4,6 +4,8 @@ use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::entities::ACCOUNTS;
+
 /// The input of a top-level run. Each may call those before it by their ids.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Program {
@@ -25,13 +27,28 @@ pub enum Node {
     /// These two end only by being cancelled.
     SleepForEver,
     Hang,
+    Transfer(u8, u8),
+    /// Sends a diary this many notes, and asks how many it has.
+    Diary(u8),
+    /// Waits this long for a client to resolve a promise, or for a standalone one.
+    Promise(u64),
+    /// A step in a function of which only a few may run at once.
+    Limited(Step),
+    Detached(Step),
+    /// Signals the listener under a name that it never reads.
+    Post,
+    /// Gives up on a child that never ends.
+    Timeout(Box<Node>),
     Sequence(Vec<Node>),
+    /// The same, as the rounds of a loop that saves its state.
+    Rounds(Vec<Node>),
     Join(Vec<Node>),
     Race(Vec<Node>),
     /// A child that `fails` returns its trace in a final error.
     Child {
         has_own_id: bool,
         fails: bool,
+        continues: bool,
         body: Box<Node>,
     },
     Shared(Program),
@@ -39,13 +56,24 @@ pub enum Node {
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Step {
-    pub is_speculative: bool,
+    pub manner: Manner,
     pub failures: u32,
     pub max_attempts: Option<u32>,
     pub is_declined: bool,
     pub kills: bool,
     /// Makes the journal long enough to be cut into chunks.
     pub padding: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Manner {
+    #[default]
+    Plain,
+    Speculative,
+    Limited,
+    AtMostOnce,
+    /// Its first attempt gives a heartbeat and then hangs.
+    Stalling,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -98,6 +126,9 @@ impl Program {
         let nodes = |random: &mut Rng, count| {
             (0..random.usize(1..=count)).map(|_| self.node(random, depth - 1)).collect::<Vec<_>>()
         };
+        if depth == 0 && random.u8(..3) == 0 {
+            return feature(random);
+        }
         match random.u8(if depth == 0 { 0..16 } else { 12..32 }) {
             0 => Node::Forgotten(step(random)),
             1..=2 => Node::Sleep(random.choice([0, 1, 5, 50, 3000]).unwrap()),
@@ -107,7 +138,8 @@ impl Program {
                 Node::Shared(Self { number: random.u8(..self.number), ..self })
             }
             5..16 => Node::Step(step(random)),
-            16..21 => Node::Sequence(nodes(random, 4)),
+            16..19 => Node::Sequence(nodes(random, 4)),
+            19..21 => Node::Rounds(nodes(random, 4)),
             21..24 => Node::Join(nodes(random, 4)),
             24..27 => {
                 let mut racers = nodes(random, 3);
@@ -128,12 +160,33 @@ impl Program {
 }
 
 fn child(random: &mut Rng, body: Node) -> Node {
-    Node::Child { has_own_id: random.bool(), fails: random.u8(..5) == 0, body: body.into() }
+    Node::Child {
+        has_own_id: random.bool(),
+        fails: random.u8(..5) == 0,
+        continues: random.u8(..5) == 0,
+        body: body.into(),
+    }
+}
+
+fn feature(random: &mut Rng) -> Node {
+    let from = random.u8(..ACCOUNTS);
+    match random.u8(..12) {
+        0..3 => Node::Transfer(from, (from + random.u8(1..ACCOUNTS)) % ACCOUNTS),
+        3..5 => Node::Diary(random.u8(1..5)),
+        5..7 => Node::Promise(random.choice([0, 20, 5000]).unwrap()),
+        7..9 => Node::Limited(step(random)),
+        9 => Node::Detached(step(random)),
+        10 => Node::Post,
+        _ => Node::Timeout(Node::SleepForEver.into()),
+    }
 }
 
 fn step(random: &mut Rng) -> Step {
+    use Manner::*;
     Step {
-        is_speculative: random.u8(..3) == 0,
+        manner: random
+            .choice([Plain, Plain, Plain, Speculative, Speculative, Limited, AtMostOnce, Stalling])
+            .unwrap(),
         failures: random.u32(..10).saturating_sub(6),
         max_attempts: (random.u8(..4) == 0).then(|| random.u32(1..4)),
         is_declined: random.u8(..10) == 0,

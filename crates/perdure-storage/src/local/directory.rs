@@ -19,7 +19,7 @@ const CHANGING: &str = "FORMAT.changing";
 const LOG: &str = "log";
 const DURABLE: &str = "DURABLE";
 const STORE: &str = "checkpoints";
-const DEFAULT_PARTITIONS: u16 = 32;
+pub const DEFAULT_PARTITIONS: u16 = 32;
 const SEGMENT_BYTES: u64 = 16 << 20;
 const TOOL_CACHE_BYTES: u64 = 32 << 20;
 /// What file systems, desktops and version control leave in a directory that is otherwise empty.

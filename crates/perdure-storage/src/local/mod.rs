@@ -7,7 +7,7 @@ mod lock;
 mod log;
 mod store;
 
-pub use directory::{Options, create_copy, inspect, open};
+pub use directory::{DEFAULT_PARTITIONS, Options, create_copy, inspect, open};
 pub use disk::{BLOCK, Disk, DiskFile, OsDisk};
 pub use identity::FORMAT_VERSION;
 pub use log::SegmentLog;

@@ -5,16 +5,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use perdure_engine::threads::Running;
+use perdure_core::Payload;
 use perdure_engine::{Host, Settings};
-use perdure_storage::{Storage, local};
+use perdure_storage::local;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
 
-use super::{Engine, Inner};
-use crate::definition::Item;
-use crate::registry::{LocalHost, Registry};
-use crate::step::States;
-use crate::{Callable, Error, ErrorKind, Pipelining, Result};
+use super::Engine;
+use crate::definition::IsStep;
+use crate::entity::EntityType;
+use crate::registry::{LocalHost, Registrations, Registry};
+use crate::{Callable, Entity, Error, ErrorKind, Limit, Pipelining, Result, step};
 
 const MIN_MEMORY: u64 = 1 << 20;
 const MAX_PARTITIONS: u16 = 1024;
@@ -26,8 +28,7 @@ const CHECK_REPLAY: &str = "PERDURE_CHECK_REPLAY";
 #[derive(Default)]
 #[must_use]
 pub struct EngineBuilder {
-    items: Vec<&'static Item>,
-    states: States,
+    code: Registrations,
     settings: Settings,
     partitions: Option<u16>,
     world: Option<String>,
@@ -37,13 +38,42 @@ pub struct EngineBuilder {
 impl EngineBuilder {
     /// Adds a function or a step. Every one that a run may call must be registered.
     pub fn register<K>(mut self, item: impl Callable<K>) -> Self {
-        self.items.push(item.item());
+        self.code.items.push(item.item());
+        self
+    }
+
+    /// Adds a type of entity.
+    pub fn entity<E: Entity>(mut self) -> Self {
+        self.code.entities.push(EntityType::of::<E>());
+        self
+    }
+
+    /// Limits a function or a step, in place of what its attribute says. Work that already waits
+    /// for a limit gets the new one.
+    pub fn limit<K>(mut self, item: impl Callable<K>, limit: Limit) -> Self {
+        self.code.limits.push((item.item(), limit));
+        self
+    }
+
+    /// Runs `code` in place of a step's body, for a [test](crate::testing).
+    pub fn replace<S>(
+        mut self,
+        step: S,
+        code: impl Fn(S::Input) -> Result<S::Output> + Send + Sync + 'static,
+    ) -> Self
+    where
+        S: Callable<IsStep, Input: DeserializeOwned, Output: Serialize>,
+    {
+        let item = step.item();
+        self.code
+            .replacements
+            .push((item, Arc::new(move |input: &Payload| step::run_plainly(item, input, &code))));
         self
     }
 
     /// Shares a value, such as a database pool, with every step. There is one of each type.
     pub fn state<T: Any + Send + Sync>(mut self, state: T) -> Self {
-        self.states.insert(TypeId::of::<T>(), Box::new(state));
+        self.code.states.insert(TypeId::of::<T>(), Box::new(state));
         self
     }
 
@@ -113,7 +143,7 @@ impl EngineBuilder {
         async move {
             let runtime = Handle::try_current()
                 .map_err(|_| Error::invalid("an engine must be opened on a tokio runtime"))?;
-            self.check(&directory)?;
+            check_directory(&directory)?;
             let opening = runtime.clone().spawn_blocking(|| self.recover(directory, runtime));
             opening.await.map_err(|panic| Error::of(ErrorKind::Storage, panic.to_string()))?
         }
@@ -121,18 +151,25 @@ impl EngineBuilder {
 
     /// The registered code without an engine, for the simulation.
     #[doc(hidden)]
-    pub fn into_host(self) -> Result<Arc<dyn Host>> {
-        Ok(Arc::new(LocalHost(Arc::new(Registry::new(self.items, self.states)?))))
+    pub fn into_host(self) -> Result<(Arc<dyn Host>, Settings)> {
+        self.build().map(|(registry, settings)| (Arc::new(LocalHost(registry)) as _, settings))
     }
 
-    fn check(&self, directory: &Path) -> Result<()> {
+    pub(crate) fn partition_count(&self) -> u16 {
+        self.partitions.unwrap_or(local::DEFAULT_PARTITIONS)
+    }
+
+    pub(crate) fn build(self) -> Result<(Arc<Registry>, Settings)> {
+        self.check()?;
+        let registry = Registry::new(self.code)?;
+        let checks_replay = std::env::var_os(CHECK_REPLAY).is_some();
+        let settings = Settings { limits: registry.limits.clone(), checks_replay, ..self.settings };
+        Ok((Arc::new(registry), settings))
+    }
+
+    fn check(&self) -> Result<()> {
         let Settings { memory, max_steps, .. } = self.settings;
-        let problem = if directory.as_os_str().is_empty() {
-            "the directory's path is empty".into()
-        } else if let Some((scheme, _)) = directory.to_string_lossy().split_once("://") {
-            // The rest of a URL may hold a password.
-            format!("a store is a directory, and this is a URL ({scheme}://…)")
-        } else if memory < MIN_MEMORY {
+        let problem = if memory < MIN_MEMORY {
             format!("`memory` is {memory} bytes, and must be at least {MIN_MEMORY} (1 MiB)")
         } else if max_steps == 0 {
             "`max_steps` must be at least 1".into()
@@ -149,20 +186,26 @@ impl EngineBuilder {
     }
 
     fn recover(self, directory: PathBuf, runtime: Handle) -> Result<Engine> {
-        let Self { items, states, mut settings, partitions, world, changes_world } = self;
-        settings.checks_replay = std::env::var_os(CHECK_REPLAY).is_some();
-        let registry = Arc::new(Registry::new(items, states)?);
-        let host = Arc::new(LocalHost(registry.clone()));
-        let (random, seed) = (getrandom::u64()?, getrandom::u64()?);
+        let (partitions, world, changes_world) =
+            (self.partitions, self.world.clone(), self.changes_world);
+        let ((registry, settings), random) = (self.build()?, getrandom::u64()?);
         let cache_bytes = settings.cache_memory();
         let options = local::Options { partitions, world, changes_world, cache_bytes, random };
-        let start = |storage: Storage| {
-            let identity = storage.identity.clone();
-            let running = Running::start(storage, settings, host, runtime.clone(), seed)?;
-            Ok(Engine(Arc::new(Inner { running, registry, identity, runtime })))
-        };
-        local::open(&directory, &options)
-            .and_then(start)
-            .map_err(|error| Error::from_storage(&error))
+        let storage =
+            local::open(&directory, &options).map_err(|error| Error::from_storage(&error))?;
+        Engine::begin(storage, settings, registry.clone(), Arc::new(LocalHost(registry)), runtime)
+    }
+}
+
+fn check_directory(directory: &Path) -> Result<()> {
+    match directory.to_string_lossy().split_once("://") {
+        // The rest of a URL may hold a password.
+        Some((scheme, _)) => Err(Error::invalid(format_args!(
+            "a store is a directory, and this is a URL ({scheme}://…)"
+        ))),
+        None if directory.as_os_str().is_empty() => {
+            Err(Error::invalid("the directory's path is empty"))
+        }
+        None => Ok(()),
     }
 }

@@ -1,13 +1,14 @@
-use std::any::type_name;
 use std::fmt;
 use std::marker::PhantomData;
 
 use perdure_core::Key;
 use perdure_engine::{Answer, Ask};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::status_of;
-use crate::{Engine, Error, Result, Status, json};
+use super::{Request, Sending};
+use crate::error::Named;
+use crate::{Engine, Error, Follow, Result, Status, json};
 
 /// A handle to a run whose result is a `T`. The run goes on whether or not this is kept.
 pub struct Run<T> {
@@ -32,22 +33,48 @@ impl<T> Run<T> {
     where
         T: DeserializeOwned,
     {
-        result_of(&self.key, self.engine.ask(&self.key, Ask::Result).await?)
+        Request::new(&self.engine, Ok((self.key.clone(), Ask::Result)), result_of).await
     }
 
     /// Tells where the run stands.
     pub async fn status(&self) -> Result<Status> {
-        self.engine.ask(&self.key, Ask::Status).await.map(status_of)
+        self.engine.status(self.id()).await
+    }
+
+    /// See [`Engine::signal`].
+    pub fn signal(&self, name: &str, value: impl Serialize) -> Sending {
+        self.engine.signal(self.id(), name, value)
+    }
+
+    /// See [`Engine::resolve`].
+    pub fn resolve(&self, name: &str, value: impl Serialize) -> Sending {
+        self.engine.resolve(self.id(), name, value)
+    }
+
+    /// See [`Engine::reject`].
+    pub fn reject(&self, name: &str, error: impl Into<Error>) -> Sending {
+        self.engine.reject(self.id(), name, error)
+    }
+
+    /// See [`Engine::cancel`].
+    pub async fn cancel(&self) -> Result<()> {
+        self.engine.cancel(self.id()).await
+    }
+
+    /// See [`Engine::follow`].
+    pub fn follow<P: DeserializeOwned>(&self) -> Follow<P> {
+        self.engine.follow(self.id())
+    }
+
+    pub(super) fn engine(&self) -> &Engine {
+        &self.engine
     }
 }
 
-pub(crate) fn result_of<T: DeserializeOwned>(key: &Key, answer: Answer) -> Result<T> {
+pub(crate) fn result_of<T: DeserializeOwned>(_: &Engine, key: &Key, answer: Answer) -> Result<T> {
     let Answer::Finished(outcome) = answer else { unreachable!("a result was asked for") };
     let value = outcome.map_err(|failure| Error::from_failure(*failure))?;
-    json::decode(&value).map_err(|error| {
-        let wanted = type_name::<T>();
-        Error::invalid(format_args!("run {key} returned {value}, which is no `{wanted}`: {error}"))
-    })
+    json::read(format_args!("{} returned", Named(key)), &value)
 }
 
 impl<T> Clone for Run<T> {

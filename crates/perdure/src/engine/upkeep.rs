@@ -2,62 +2,52 @@
 
 use std::path::Path;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
-use perdure_core::{Incarnation, Key};
+use futures_util::future::join_all;
+use perdure_core::{Incarnation, Key, Kind};
 use perdure_engine::{Answer, Ask, Input, offline};
 
+use super::Request;
+use super::lists::by_prefix;
+use super::request::accepted;
 use crate::offline::create_copy;
-use crate::{Engine, Error, ErrorKind, Result};
-
-const PURGES_AT_ONCE: usize = 256;
-
-type Identified = (Key, Incarnation);
+use crate::{Engine, ErrorKind, Result};
 
 impl Engine {
     /// Removes a finished run, with the children that are named after it, and frees its space.
     /// Its id can then be started afresh. If this is interrupted, call it again.
     pub async fn purge(&self, id: impl AsRef<str>) -> Result<()> {
-        let ask = || Ask::Purge { only: None, is_childless: false };
-        let (root, Answer::Children { of, mut children }) =
-            self.ask_by_id(id.as_ref(), ask).await?
-        else {
-            return Ok(());
-        };
-        // Each level of parents waits until everything below it is gone.
-        let mut levels = vec![vec![(root, of)]];
-        while !children.is_empty() {
-            let (parents, below): (_, Vec<_>) =
-                self.purge_each(children, false).await?.into_iter().unzip();
-            levels.push(parents);
-            children = below.concat();
+        let ask = Ok(Ask::Purge { only: None, is_childless: false });
+        let answer =
+            Request::by_id(self, id.as_ref(), ask, |_, key, answer| Ok((key.clone(), answer)));
+        let (parent, Answer::HasChildren(incarnation)) = answer.await? else { return Ok(()) };
+        let separator = if parent.is_child() { '.' } else { '#' };
+        let mut query = by_prefix(Kind::Run, &format!("{}{separator}", parent.id()));
+        loop {
+            let rows = self.search(&mut query).await?.rows.into_iter();
+            let children = rows.filter(|row| row.key.shares_root(&parent));
+            let purged =
+                join_all(children.map(|row| self.purge_one(row.key, row.incarnation))).await;
+            purged.into_iter().collect::<Result<()>>()?;
+            if query.after.is_none() {
+                return self.purge_one(parent, incarnation).await;
+            }
         }
-        while let Some(parents) = levels.pop() {
-            self.purge_each(parents, true).await?;
-        }
-        Ok(())
     }
 
-    /// Returns the runs that were left because they have children, with those.
-    async fn purge_each(
-        &self,
-        runs: Vec<Identified>,
-        is_childless: bool,
-    ) -> Result<Vec<(Identified, Vec<Identified>)>> {
-        let purge = |(key, incarnation): Identified| async move {
-            match self.ask(&key, Ask::Purge { only: Some(incarnation), is_childless }).await {
-                Ok(Answer::Children { of, children }) => Ok(Some(((key, of), children))),
-                Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
-                _ => Ok(None),
-            }
-        };
-        let answers = stream::iter(runs).map(purge).buffer_unordered(PURGES_AT_ONCE);
-        answers.try_filter_map(futures_util::future::ok).try_collect().await
+    async fn purge_one(&self, run: Key, only: Incarnation) -> Result<()> {
+        let purged = Request::new(
+            self,
+            Ok((run, Ask::Purge { only: Some(only), is_childless: true })),
+            accepted,
+        )
+        .await;
+        purged
+            .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
     }
 
     /// Writes a checkpoint now, and lets the log before it go. The engine does this by itself too.
     pub async fn checkpoint(&self) -> Result<()> {
-        let answer = self.send(|reply| Input::Checkpoint { reply }).await;
-        answer.map(drop).map_err(|refusal| Error::from_refusal(&"", refusal))
+        self.command(|reply| Input::Checkpoint { reply }).await.map(drop)
     }
 
     /// Copies the store into a new or empty directory, while runs go on.

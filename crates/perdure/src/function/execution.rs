@@ -7,9 +7,9 @@ use std::task::{self, Poll, Waker};
 
 use parking_lot::Mutex;
 use perdure_core::{Call, CallId, Delivery, Entry, Failure, FailureKind, Millis, Outcome};
-use perdure_engine::{Activation, Coroutine, Mailbox, Produced, panic_message};
+use perdure_engine::{Activation, Coroutine, Mailbox, Produced, Progressed, panic_message};
 
-use super::ledger::Mismatch;
+use super::ledger::{Ledger, Mismatch};
 use super::scope::{NOT_DURABLE, Scope};
 use super::{Body, Context};
 use crate::definition::{Code, Item};
@@ -34,7 +34,7 @@ pub(crate) struct Execution {
 impl Execution {
     pub fn begin(
         item: &'static Item,
-        Activation { key, incarnation, input, accepted, .. }: Activation,
+        Activation { key, incarnation, input, accepted, generation, first_call, patches, .. }: Activation,
         registry: Arc<Registry>,
         mailbox: Mailbox,
     ) -> Result<Self, String> {
@@ -43,9 +43,10 @@ impl Execution {
             item,
             key,
             incarnation,
+            generation,
             registry,
             mailbox,
-            ledger: Mutex::default(),
+            ledger: Mutex::new(Ledger::new(first_call, patches)),
             is_woken: AtomicBool::new(true),
             is_over: AtomicBool::new(false),
         });
@@ -64,8 +65,10 @@ impl Execution {
         })
     }
 
-    fn begin_turn(&mut self, now: Millis) -> Result<(), String> {
-        self.scope.ledger.lock().now = now;
+    fn begin_turn(&mut self, now: Millis, is_replaying: bool) -> Result<(), String> {
+        let mut ledger = self.scope.ledger.lock();
+        (ledger.now, ledger.is_replaying) = (now, is_replaying);
+        drop(ledger);
         self.run_until_idle()
     }
 
@@ -79,6 +82,14 @@ impl Execution {
                 ledger.cancel_run();
                 None
             }
+            Delivery::Posted(posted) => match ledger.misfit(posted.call, &posted.value) {
+                Some(why) => {
+                    ledger.rare().notes.refused.push((posted.call, why));
+                    None
+                }
+                None => ledger.settle(posted.call, posted.value),
+            },
+            Delivery::Errand(_) => unreachable!("only an entity has operations"),
         };
         drop(ledger);
         waiter.into_iter().for_each(Waker::wake);
@@ -96,7 +107,15 @@ impl Execution {
             let mut ledger = self.scope.ledger.lock();
             ledger.seal();
             ledger.check()?;
+            let next_input = ledger.rare.as_mut().and_then(|rare| rare.next_input.take());
             let complaint = match poll {
+                // Its locks and unread signals are given back as it is dropped.
+                Ok(_) if next_input.is_some() => {
+                    drop(ledger);
+                    self.body = Box::pin(std::future::pending());
+                    self.finish(next_input.map(Ok));
+                    break;
+                }
                 Ok(Poll::Ready(mut outcome)) => {
                     if let Err(failure) = &mut outcome
                         && failure.kind == FailureKind::Cancelled
@@ -107,9 +126,17 @@ impl Execution {
                             "a run that it waited for was cancelled",
                         );
                     }
-                    self.scope.is_over.store(true, Ordering::SeqCst);
-                    self.returned = Some(outcome);
-                    break;
+                    let has_undos = ledger.rare.as_ref().is_some_and(|rare| rare.undos.are_due());
+                    drop(ledger);
+                    match outcome {
+                        Err(failure) if has_undos => {
+                            self.body =
+                                Box::pin(Context { scope: self.scope.clone() }.compensate(failure));
+                            self.scope.is_woken.store(true, Ordering::Relaxed);
+                        }
+                        outcome => self.finish(Some(outcome)),
+                    }
+                    continue;
                 }
                 Ok(Poll::Pending)
                     if ledger.is_awaiting() || self.scope.is_woken.load(Ordering::Relaxed) =>
@@ -128,9 +155,15 @@ impl Execution {
         Ok(())
     }
 
+    fn finish(&mut self, returned: Option<Outcome>) {
+        self.scope.is_over.store(true, Ordering::SeqCst);
+        self.returned = returned;
+    }
+
     fn replay_call(&mut self, recorded: &Call) -> Result<(), String> {
         let matched = self.scope.ledger.lock().replay_call(recorded, self.accepted);
-        matched.map_err(|Mismatch { position, found }| {
+        matched.map_err(|mismatch| {
+            let Mismatch { position, found } = *mismatch;
             let found = match found {
                 Some(found) => found.to_string(),
                 None if self.returned.is_some() => "that the function returns first".into(),
@@ -149,7 +182,13 @@ impl Coroutine for Execution {
     fn replay(&mut self, entry: Entry) -> Result<(), String> {
         let _turn = self.scope.enter();
         match entry {
-            Entry::Turn(now) => self.begin_turn(now),
+            Entry::Turn(now) => self.begin_turn(now, true),
+            Entry::Refused(..) => Ok(()),
+            Entry::Folded { round, calls, randoms } => {
+                self.scope.ledger.lock().replay_fold(round, calls, randoms).ok_or_else(|| {
+                    format!("{} has changed or is not deterministic: it does not wait for the loop that its journal has", self.scope.item)
+                })
+            }
             Entry::Delivered(delivery) => self.deliver(delivery),
             Entry::Called(call) => self.replay_call(&call),
             Entry::Cancelled(call) => {
@@ -165,15 +204,17 @@ impl Coroutine for Execution {
         deliveries: &mut dyn Iterator<Item = Delivery>,
     ) -> Result<Produced, String> {
         let _turn = self.scope.enter();
-        self.begin_turn(now)?;
-        for delivery in deliveries {
+        self.begin_turn(now, false)?;
+        while self.returned.is_none()
+            && let Some(delivery) = deliveries.next()
+        {
             self.deliver(delivery)?;
         }
         let mut ledger = self.scope.ledger.lock();
         ledger.check()?;
         self.promises = ledger.promise_count();
-        let (calls, cancels) = ledger.take_new();
-        Ok(Produced { calls, cancels, returned: self.returned.take() })
+        let (calls, cancels, notes) = ledger.take_new();
+        Ok(Produced::Function(Progressed { calls, cancels, returned: self.returned.take(), notes }))
     }
 
     fn memory(&self) -> usize {

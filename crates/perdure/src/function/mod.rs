@@ -4,17 +4,25 @@ mod combine;
 mod context;
 mod execution;
 mod ledger;
+mod locks;
+mod map;
+mod outside;
 mod promise;
+mod rounds;
 mod scope;
+mod undo;
 
 use std::pin::Pin;
 
 use perdure_core::Outcome;
 use serde::de::DeserializeOwned;
 
-pub use self::combine::Either;
+pub use self::combine::{Either, JoinAll, RaceAll, TryJoinAll};
 pub use self::context::Context;
 pub(crate) use self::execution::Execution;
+pub(crate) use self::ledger::is_same_call;
+pub use self::locks::{Locking, Locks};
+pub use self::map::{Map, MapProgress};
 pub use self::promise::Promise;
 use crate::definition::Returns;
 use crate::json;

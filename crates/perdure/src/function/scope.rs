@@ -22,6 +22,7 @@ pub(super) struct Scope {
     pub item: &'static Item,
     pub key: Key,
     pub incarnation: Incarnation,
+    pub generation: u64,
     pub registry: Arc<Registry>,
     pub mailbox: Mailbox,
     pub ledger: Mutex<Ledger>,
@@ -80,6 +81,10 @@ impl Scope {
         let (run, incarnation) = (self.key.clone(), self.incarnation);
         self.mailbox.send(Input::Misbehaved { run, incarnation, reason });
     }
+}
+
+pub(super) fn foreign() -> crate::Error {
+    crate::Error::invalid("a context and its promises work only within their own run")
 }
 
 pub(super) const NOT_DURABLE: &str = "awaited something that is not durable (use `cx.sleep` for \

@@ -11,6 +11,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::ser::Formatter;
 
+use crate::Error;
+
 const KEPT_BUFFER_BYTES: usize = 1 << 20;
 
 thread_local! {
@@ -38,6 +40,24 @@ pub(crate) fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Payload, String
         BUFFER.set(bytes);
     }
     payload
+}
+
+/// The same, with an error that names the value.
+#[inline]
+pub(crate) fn of<T: Serialize + ?Sized>(what: &str, value: &T) -> crate::Result<Payload> {
+    encode(value).map_err(|why| Error::invalid(format_args!("{what} {why}")))
+}
+
+/// For a client. The error reads on from `source`, such as "run a returned".
+#[inline]
+pub(crate) fn read<T: DeserializeOwned>(
+    source: std::fmt::Arguments<'_>,
+    value: &Payload,
+) -> crate::Result<T> {
+    let wanted = std::any::type_name::<T>();
+    decode(value).map_err(|error| {
+        Error::invalid(format_args!("{source} {value}, which is no `{wanted}`: {error}"))
+    })
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(json: &[u8]) -> serde_json::Result<T> {

@@ -3,12 +3,14 @@
 //! `PERDURE_WRITE_FIXTURE=1` writes the current version's. Never write a released version's again.
 
 use std::fs::{self, File};
+use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
 use perdure::{
-    Context, EngineBuilder, Error, ErrorKind, Result, Retry, RunState, StepContext, offline,
+    Context, EngineBuilder, Error, ErrorKind, Filter, Limit, Result, Retry, RunState, Schedule,
+    StepContext, offline,
 };
 
 use crate::support::*;
@@ -49,8 +51,38 @@ async fn stuck(_: Context) -> Result<()> {
     std::future::pending().await
 }
 
+#[derive(Default, serde::Serialize, serde::Deserialize)]
+struct Total(u64);
+
+#[perdure::entity]
+impl Total {
+    fn add(&mut self, amount: u64) -> u64 {
+        self.0 += amount;
+        self.0
+    }
+}
+
+/// Is stored with a permit, a lock, a folded loop, an unread signal and a promise that waits.
+#[perdure::function(version = 2, limit = Limit::new().concurrency(2))]
+async fn modern(cx: Context, is_continued: bool) -> Result<u64> {
+    if !is_continued {
+        return cx.continue_as_new(modern, true).await;
+    }
+    let round = async |count: u64| {
+        cx.call(echo, count).at_most_once().await?;
+        Ok(if count < 3 { ControlFlow::Continue(count + 1) } else { ControlFlow::Break(count) })
+    };
+    let rounds = cx.repeat(0, round).await?;
+    let total = Total::entity(cx.id());
+    let _locks = cx.lock([&total]).await?;
+    cx.ask(total.add(rounds)).await?;
+    cx.publish(cx.patched("marker"));
+    let amount = cx.promise::<u64>("amount").await? + cx.signal::<u64>("more").await?;
+    cx.ask(total.add(amount)).await
+}
+
 fn builder() -> EngineBuilder {
-    with!(declines, keyed, varied, noisy, sleeps, stuck).world("fixture")
+    with!(declines, keyed, varied, noisy, sleeps, stuck, modern).entity::<Total>().world("fixture")
 }
 
 fn fixtures() -> PathBuf {
@@ -81,6 +113,12 @@ async fn write_fixture(archive: &Path) {
         engine.run(format!("{place}-stuck"), stuck, ()).await.unwrap_err();
         engine.run(format!("{place}-purged"), noisy, (3, 10)).await.unwrap();
         engine.purge(format!("{place}-purged")).await.unwrap();
+        let start = engine.start(format!("{place}-modern"), modern, false).tag("new");
+        start.signal("more", 20).await.unwrap().follow::<bool>().next().await.unwrap();
+        engine
+            .schedule(place, Schedule::cron("0 0 0 1 1 * 2999", "UTC"), sleeps, ())
+            .await
+            .unwrap();
         until("the last step", async || world.notes().len() == count).await;
     }
     tokio::time::sleep(Duration::from_millis(300)).await;
@@ -119,9 +157,19 @@ async fn a_store_of_each_format_version_opens_whole() {
                 engine.status(format!("{place}-sleeps")).await.unwrap().state,
                 RunState::Running
             );
+            let id = format!("{place}-modern");
+            assert_eq!(
+                engine.entity_status(&Total::entity(&id)).await.unwrap().holder,
+                Some(id.clone())
+            );
+            assert_eq!(engine.progress(&id).await.unwrap(), Some(true));
+            engine.resolve(&id, "amount", 100).await.unwrap();
+            assert_eq!(engine.run(&id, modern, false).await.unwrap(), 123);
+            assert_eq!(engine.schedule_status(place).await.unwrap().function, "sleeps");
             assert_mentions(&parked(&engine, &format!("{place}-stuck")).await, &["not durable"]);
             assert_error(engine.status(format!("{place}-purged")).await, ErrorKind::NotFound, &[]);
         }
+        assert_eq!(engine.count(&Filter::new().tag("new")).await.unwrap(), 2);
         let attempts = fs::read_to_string(unpacked.path().join("attempts")).unwrap();
         let (mut before, mut now) = (Vec::from_iter(attempts.lines()), world.notes());
         before.sort();

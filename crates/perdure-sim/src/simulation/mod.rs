@@ -1,26 +1,26 @@
 //! One seed's story: a storm of requests and faults, then a calm in which everything must finish.
 
+mod calm;
+mod storm;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
 use parking_lot::Mutex;
-use perdure_core::{Millis, Pipelining, Run};
+use perdure_core::{Millis, Pipelining};
 use perdure_engine::{Ask, Host, Input, Now, Rare, Refusal, Services, Settings, offline, recover};
 use perdure_storage::{Error, Identity, Storage};
 use strum::VariantArray;
 use tokio::sync::oneshot;
 
-use crate::check::{Record, compare_store, spy_on};
-use crate::clients::{self, Clients};
+use crate::check::{Record, spy_on};
+use crate::clients::Clients;
 use crate::machine::{Faults, SharedFaults};
 use crate::process::Process;
 use crate::workload::{self, Outside, Program};
 use crate::{Coverage, Fault, Machine, Mishap};
 
-const PROGRAMS: u8 = 8;
-const STORM_TICKS: u32 = 2500;
-const MAX_CALM_TICKS: u32 = 300_000;
 const EPOCH: Millis = 1_800_000_000_000;
 const HOUR: Duration = Duration::from_secs(3600);
 const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -33,6 +33,8 @@ pub struct Simulation {
     machine: Machine,
     outside: Arc<Mutex<Outside>>,
     host: Arc<dyn Host>,
+    /// With the limits of the workload.
+    settings: Settings,
     record: Arc<Mutex<Record>>,
     clients: Clients,
     process: Option<Process>,
@@ -60,10 +62,12 @@ impl Simulation {
         let outside = Arc::new(Mutex::new(Outside::new(pipelining != Pipelining::All)));
         let record = Record::new(partitions, machine.store.clone(), outside.clone());
         workload::set_broken(false);
+        let (host, settings) = workload::host(outside.clone());
         Self {
             program: Program { seed, number: 0, may_hang: random.bool() },
             slowness: random.choice([1, 1, 4, 20]).unwrap(),
-            host: workload::host(outside.clone()),
+            host,
+            settings,
             record: Arc::new(Mutex::new(record)),
             clients: Clients::default(),
             process: None,
@@ -84,131 +88,6 @@ impl Simulation {
 
     pub fn is_fault_still_planned(&self) -> bool {
         self.faults.lock().planned.is_some()
-    }
-
-    /// Each seed has its own mix of faults, so that rare orders are not drowned by common ones.
-    pub fn storm(&mut self) {
-        let mut rate = |rates: &[u32]| self.random.choice(rates).copied().filter(|rate| *rate > 0);
-        self.faults.lock().one_in = rate(&[0, 30, 150, 1000]);
-        let (crashes, requests) = (rate(&[25, 60, 200, 800]), rate(&[4, 15, 50]));
-        let (jumps, deploys, space) = (rate(&[0, 0, 300]), rate(&[0, 400]), rate(&[0, 0, 300]));
-        let (stalls, checkpoints, shutdowns) =
-            (rate(&[0, 400]), rate(&[0, 20, 200]), rate(&[0, 500]));
-        self.outside.lock().has_killers = true;
-        for _ in 0..STORM_TICKS {
-            let is_short = self.faults.lock().is_nearly_full;
-            if self.happens(crashes) {
-                self.crash();
-            } else if self.happens(requests) {
-                let program = Program { number: self.random.u8(..PROGRAMS), ..self.program };
-                let request = clients::any_request(&mut self.random, program, &self.record.lock());
-                self.ask(request);
-            } else if self.happens(jumps) {
-                self.set_clock();
-            } else if self.happens(deploys) {
-                workload::set_broken(self.random.bool());
-                self.note(Mishap::BrokenDeploy);
-            } else if self.happens(space.map(|rate| if is_short { 40 } else { rate })) {
-                let faults = &mut *self.faults.lock();
-                faults.is_nearly_full ^= true;
-                faults.is_full = faults.is_nearly_full && self.random.bool();
-            } else if self.happens(stalls)
-                && self.process.as_ref().is_some_and(Process::is_waiting_for_storage)
-            {
-                self.time += Duration::from_secs(self.random.u64(..100));
-                self.note(Mishap::SlowStorage);
-            } else if self.happens(checkpoints) {
-                self.send(Input::Checkpoint { reply: oneshot::channel().0 });
-                self.note(Mishap::CheckpointInjected);
-            } else if self.happens(shutdowns) {
-                self.shut_down();
-            }
-            self.tick(Duration::ZERO);
-        }
-        let faults = &mut *self.faults.lock();
-        (faults.one_in, faults.is_full, faults.is_nearly_full) = (None, false, false);
-        (self.outside.lock().has_killers, self.skew) = (false, 0);
-        workload::set_broken(false);
-    }
-
-    /// Starts the first programs, and lets them finish.
-    pub fn run_programs(&mut self, count: u8) {
-        self.tick(Duration::ZERO);
-        for number in 0..count {
-            self.ask(clients::start(Program { number, ..self.program }, true));
-        }
-        self.calm();
-        self.shut_down();
-        self.calm();
-    }
-
-    /// Waits without asking about any run, since that would load it and so hide a lost wake-up.
-    fn calm(&mut self) {
-        let (began, mut oversleep) = (self.time, Duration::ZERO);
-        for _ in 0..MAX_CALM_TICKS {
-            let batches = self.record.lock().batches;
-            let has_acted = self.tick(oversleep);
-            if self.record.lock().batches > batches {
-                oversleep = Duration::ZERO;
-            }
-            if has_acted {
-                continue;
-            }
-            // A timer set while the clock was a year ahead is not waited for in half seconds.
-            oversleep = (oversleep * 2).max(Duration::from_millis(1));
-            let record = self.record.lock();
-            let unfinished: Vec<_> =
-                record.runs().filter(|(_, run)| run.outcome().is_none()).collect();
-            if unfinished.is_empty() && self.clients.are_all_answered() {
-                return;
-            }
-            let is_asleep =
-                self.process.as_ref().is_some_and(|process| process.driver.idle_for() == HOUR);
-            let is_stuck = self.time > began + 100 * YEAR
-                || (is_asleep && !unfinished.iter().any(|(key, _)| record.needs_resuming(key)));
-            let shown = |(key, run): &(&_, &Run)| {
-                format!("{key}: {:?}, {:?}, {:?}", run.parked, run.pending, run.suspicion)
-            };
-            assert!(
-                !is_stuck,
-                "stuck for good: {:#?}",
-                unfinished.iter().map(shown).collect::<Vec<_>>()
-            );
-            let parked = unfinished.iter().find(|(key, _)| record.needs_resuming(key));
-            let parked = parked.map(|(key, _)| (*key).clone());
-            drop(record);
-            parked
-                .into_iter()
-                .for_each(|key| self.ask((key, Ask::Resume { accept_changes: false })));
-        }
-        panic!("the engine is busy for ever");
-    }
-
-    /// Lets every run finish, shuts down, and checks what is stored.
-    pub fn finish(mut self) -> Coverage {
-        self.faults.lock().planned = None;
-        // Twice, since a shutdown that the storm asked for may still be under way.
-        for _ in 0..2 {
-            self.calm();
-            self.shut_down();
-            for _ in 0..MAX_CALM_TICKS {
-                if self.process.is_some() {
-                    self.tick(Duration::ZERO);
-                } else {
-                    break;
-                }
-            }
-            assert!(self.process.is_none(), "the shutdown never ends");
-        }
-        self.machine.lose_power();
-        let verified =
-            offline::verify(&mut self.machine.storage(), &mut || {}).expect("the store is whole");
-        let record = self.record.lock();
-        assert_eq!(verified.finished_runs + verified.unfinished_runs, record.runs().count() as u64);
-        compare_store(&record);
-        let mut coverage = record.coverage.clone();
-        coverage.merge(&self.faults.lock().coverage);
-        coverage
     }
 
     pub fn machine(&self) -> &Machine {
@@ -285,7 +164,7 @@ impl Simulation {
                 .map(Duration::from_millis),
             piece_bytes: random.choice([3000, 100_000]).unwrap(),
             checks_replay: true,
-            commit_delay: Duration::ZERO,
+            ..self.settings.clone()
         }
     }
 
@@ -329,16 +208,6 @@ impl Simulation {
         self.clients.listen(&self.record.lock());
     }
 
-    fn set_clock(&mut self) {
-        let [hour, year] = [HOUR, YEAR].map(|length| length.as_millis() as i64);
-        let before = std::mem::replace(
-            &mut self.skew,
-            self.random.choice([0, 0, -hour, 20, -20, year]).unwrap(),
-        );
-        self.record.lock().is_clock_true = false;
-        self.note(if self.skew < before { Mishap::ClockWentBack } else { Mishap::ClockLeapt });
-    }
-
     fn shut_down(&mut self) {
         let grace = Duration::from_millis(self.random.u64(..5));
         self.send(Input::Shutdown { grace, reply: oneshot::channel().0 });
@@ -360,10 +229,6 @@ impl Simulation {
             wall: (EPOCH + self.time.as_millis() as Millis).saturating_add_signed(self.skew),
             steady: self.time,
         }
-    }
-
-    fn happens(&mut self, one_in: Option<u32>) -> bool {
-        one_in.is_some_and(|one_in| self.random.u32(..one_in) == 0)
     }
 
     fn note(&self, mishap: Mishap) {

@@ -1,0 +1,84 @@
+//! Keeps gates and schedules right when the wall clock goes back, and when limits change.
+//!
+//! What they set while the clock was ahead could be a year off. So they are all looked at when the
+//! engine opens, and whenever the clock has gone back.
+
+use perdure_core::{Event, Key, Kind, Millis, event};
+
+use super::Driver;
+use crate::job::storage::FindClocked;
+use crate::{Job, Rare};
+
+/// A smaller step back is only waited out.
+const TOLERANCE: Millis = 1000;
+const LOADS_AT_ONCE: usize = 256;
+
+#[derive(Default)]
+pub(super) struct Clocks {
+    /// The search of the store that is to come.
+    next: Option<FindClocked>,
+    is_searching: bool,
+    pub has_gone_back: bool,
+}
+
+impl Driver {
+    pub(super) fn note_clock(&mut self, wall: Millis) {
+        self.clocks.has_gone_back |= wall.saturating_add(TOLERANCE) < self.now.wall;
+    }
+
+    pub(super) fn review_clocked(&mut self) {
+        if !std::mem::take(&mut self.clocks.has_gone_back) {
+            return;
+        }
+        let keys = self.partitions.0.iter().flat_map(|partition| partition.runs.keys());
+        let mut keys: Vec<Key> = keys.filter(|key| is_clocked(key)).cloned().collect();
+        keys.sort();
+        keys.iter().for_each(|key| self.review(key));
+        self.clocks.next = Some(FindClocked::default());
+    }
+
+    pub(super) fn review(&mut self, key: &Key) {
+        let (partition, time) = (self.partition_of(key), self.now.wall);
+        let Some(resident) = self.partitions.get(key) else { return };
+        let run = &resident.run;
+        let limit = self.settings.limits.get(&run.function).copied().unwrap_or_default();
+        if run.gate.as_ref().is_some_and(|gate| gate.limit() != Some(limit)) {
+            self.submit(partition, Event::Limited(event::Limited { run: key.clone(), limit }));
+        } else if run.now > time.saturating_add(TOLERANCE)
+            && (run.gate.is_some() || run.alarm().is_some())
+        {
+            self.reach(Rare::ClockWasAhead);
+            self.submit(
+                partition,
+                Event::TimersFired(event::TimersFired { run: key.clone(), time }),
+            );
+        }
+    }
+
+    pub(super) fn has_clocked_search(&self) -> bool {
+        self.clocks.next.is_some()
+            && !self.clocks.is_searching
+            && self.loading.len() < LOADS_AT_ONCE
+            && !self.is_short_of_memory()
+    }
+
+    pub(super) fn next_clocked_search(&mut self) -> Option<Job> {
+        let search = self.has_clocked_search().then(|| self.clocks.next.take())??;
+        self.clocks.is_searching = true;
+        Some(Job::FindClocked(search))
+    }
+
+    pub(super) fn on_clocked(&mut self, keys: Vec<Key>) {
+        self.clocks.is_searching = false;
+        if let Some(last) = keys.last().filter(|_| self.is_working()) {
+            // A search from the start that was asked for meanwhile goes first.
+            self.clocks.next.get_or_insert(FindClocked { after: Some(last.clone()) });
+            keys.iter().for_each(|key| self.prefetch(key));
+        }
+    }
+}
+
+#[inline]
+pub(super) fn is_clocked(key: &Key) -> bool {
+    matches!(key.kind(), Kind::Gate | Kind::Schedule)
+}

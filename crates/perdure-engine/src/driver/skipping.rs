@@ -1,0 +1,89 @@
+//! Lets users' tests skip time: when nothing else can happen, the clock moves to the next timer.
+
+use perdure_core::Millis;
+
+use super::Driver;
+use crate::{Answer, Refusal, Reply};
+
+pub enum Shift {
+    /// Timers fire in order on the way.
+    Pass(Millis),
+    /// As if someone had set the machine's clock.
+    JumpTo(Millis),
+}
+
+#[derive(Default)]
+pub(super) struct Skipping {
+    pub offset: i64,
+    /// Those who wait until the engine has done all that is due by a time.
+    targets: Vec<(Millis, Reply)>,
+}
+
+impl Skipping {
+    pub fn refuse_all(&mut self, refusal: &Refusal) {
+        self.targets.drain(..).for_each(|(_, reply)| drop(reply.send(Err(refusal.clone()))));
+    }
+}
+
+impl Driver {
+    pub(super) fn on_shift(&mut self, shift: Shift, reply: Reply) {
+        let target = match shift {
+            Shift::Pass(duration) => self.now.wall.saturating_add(duration),
+            Shift::JumpTo(time) => {
+                self.set_wall(time);
+                time
+            }
+        };
+        match self.refusal_of_requests() {
+            Some(refusal) => drop(reply.send(Err(refusal))),
+            None => self.skipping.targets.push((target, reply)),
+        }
+    }
+
+    fn set_wall(&mut self, time: Millis) {
+        self.skipping.offset += time as i64 - self.now.wall as i64;
+        self.note_clock(time);
+        self.now.wall = time;
+    }
+
+    /// The wall clock, with the time that was skipped.
+    pub fn wall(&self) -> Millis {
+        self.now.wall
+    }
+
+    /// The time to move to, if the engine is at rest and somebody waits.
+    pub(super) fn skip_target(&self) -> Option<Millis> {
+        if !self.settings.skips_time || !self.is_at_rest() {
+            return None;
+        }
+        let timer = self.timers.first_due();
+        if timer.is_some_and(|due| due <= self.now.wall) {
+            return None;
+        }
+        match self.skipping.targets.iter().map(|(target, _)| *target).min() {
+            Some(target) => Some(timer.map_or(target, |due| due.min(target))),
+            None => timer.filter(|_| self.replies.is_anyone_waiting()),
+        }
+    }
+
+    fn is_at_rest(&self) -> bool {
+        self.commits.is_settled()
+            && self.steps.is_idle()
+            && self.turns.is_idle()
+            && self.intake.is_empty()
+            && self.loading.len() == 0
+            && !(self.has_messages() || self.has_piece() || self.timers.is_scanning())
+            && !(self.has_clocked_search() || self.clocks.has_gone_back)
+    }
+
+    pub(super) fn skip_time(&mut self) {
+        let Some(time) = self.skip_target() else { return };
+        if time > self.now.wall {
+            return self.set_wall(time);
+        }
+        let now = self.now.wall;
+        for (_, reply) in self.skipping.targets.extract_if(.., |(target, _)| *target <= now) {
+            let _ = reply.send(Ok(Answer::Done));
+        }
+    }
+}

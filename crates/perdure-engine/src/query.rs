@@ -1,0 +1,85 @@
+//! What a list or a count asks for, and one page of its answer.
+
+use minicbor::{Decode, Encode};
+use perdure_core::{Key, Kind, Millis, Row, Stage, Text};
+
+#[derive(Clone, Debug)]
+pub struct Query {
+    pub kind: Kind,
+    pub namespace: Text,
+    /// Any of these. None means all.
+    pub stages: Vec<Stage>,
+    pub function: Option<Text>,
+    pub prefix: Text,
+    /// All of these.
+    pub tags: Vec<Text>,
+    /// When the run was started, with both ends included.
+    pub since: Millis,
+    pub until: Millis,
+    pub after: Option<Cursor>,
+    /// The most rows to return. Without it, they are counted.
+    pub limit: Option<usize>,
+}
+
+/// Neither order depends on anything that changes, so paging yields each run once.
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+#[cbor(flat)]
+pub enum Cursor {
+    /// The runs that started before this time, and those that started at it and follow the key.
+    #[n(0)]
+    Time(#[n(0)] Millis, #[n(1)] Option<Key>),
+    #[n(1)]
+    Id(#[n(0)] Key),
+}
+
+/// The work for a page is bounded, so it may be short or empty and still have a next.
+#[derive(Debug, Default)]
+pub struct Page {
+    pub rows: Vec<Row>,
+    pub count: u64,
+    pub next: Option<Cursor>,
+}
+
+impl Query {
+    pub fn all(kind: Kind, namespace: &str) -> Self {
+        let (stages, function, prefix, tags, after, limit) = Default::default();
+        let namespace = namespace.into();
+        Self {
+            kind,
+            namespace,
+            stages,
+            function,
+            prefix,
+            tags,
+            since: 0,
+            until: Millis::MAX,
+            after,
+            limit,
+        }
+    }
+
+    pub(crate) fn has_stage(&self, stage: Stage) -> bool {
+        self.stages.is_empty() || self.stages.contains(&stage)
+    }
+
+    pub(crate) fn has_function(&self, function: &Text) -> bool {
+        self.function.as_ref().is_none_or(|wanted| wanted == function)
+    }
+
+    pub(crate) fn has_times(&self) -> bool {
+        self.since > 0 || self.until < Millis::MAX
+    }
+
+    pub(crate) fn has_key(&self, key: &Key) -> bool {
+        key.kind() == self.kind && key.has_prefix(self.namespace.as_bytes(), self.prefix.as_bytes())
+    }
+
+    #[inline]
+    pub fn matches(&self, row: &Row) -> bool {
+        self.has_stage(row.stage)
+            && (self.since..=self.until).contains(&row.started)
+            && self.has_function(&row.function)
+            && self.tags.iter().all(|tag| row.tags.contains(tag))
+            && self.has_key(&row.key)
+    }
+}

@@ -1,0 +1,113 @@
+//! Clients that start, watch, signal, stop, list and purge runs, and check every answer.
+
+mod requests;
+
+use perdure_core::{Key, Row};
+use perdure_engine::{Answer, Ask, Input, Query, Refusal, Request};
+use tokio::sync::oneshot::{self, error::TryRecvError};
+
+pub use self::requests::*;
+use crate::check::Record;
+
+#[derive(Default)]
+pub struct Clients {
+    waiting: Vec<Waiting>,
+    /// How many of the listener's numbers have been acknowledged.
+    pub signalled: u64,
+}
+
+struct Waiting {
+    question: Question,
+    asked_at: u64,
+    answer: oneshot::Receiver<Result<Answer, Refusal>>,
+}
+
+enum Question {
+    About(Key, Ask),
+    /// With what the earlier pages held.
+    Query(Query, Vec<Row>, u64),
+}
+
+impl Clients {
+    pub fn ask(&mut self, (run, ask): (Key, Ask), record: &Record) -> Input {
+        self.put(Question::About(run, ask), record.batches)
+    }
+
+    pub fn query(&mut self, query: Query, record: &Record) -> Input {
+        self.put(Question::Query(query, Vec::new(), 0), record.batches)
+    }
+
+    fn put(&mut self, question: Question, asked_at: u64) -> Input {
+        let (reply, answer) = oneshot::channel();
+        let input = match &question {
+            Question::About(run, ask) => {
+                Input::Request(Request { run: run.clone(), ask: ask.clone(), reply })
+            }
+            Question::Query(query, ..) => Input::Query { query: query.clone().into(), reply },
+        };
+        self.waiting.push(Waiting { question, asked_at, answer });
+        input
+    }
+
+    pub fn are_all_answered(&self) -> bool {
+        self.waiting.is_empty()
+    }
+
+    /// Checks the answers that have come, and returns the requests that follow from them.
+    pub fn listen(&mut self, record: &Record) -> Vec<Input> {
+        let mut next = Vec::new();
+        for mut waiting in std::mem::take(&mut self.waiting) {
+            match waiting.answer.try_recv() {
+                Ok(answer) => self.hear(waiting, answer, record, &mut next),
+                Err(TryRecvError::Empty) => self.waiting.push(waiting),
+                Err(TryRecvError::Closed) => {}
+            }
+        }
+        next
+    }
+
+    fn hear(
+        &mut self,
+        Waiting { question, asked_at, .. }: Waiting,
+        answer: Result<Answer, Refusal>,
+        record: &Record,
+        next: &mut Vec<Input>,
+    ) {
+        if let Question::About(run, ask) = &question {
+            record.check_answer(run, ask, asked_at, &answer);
+        }
+        match (question, answer) {
+            (Question::About(_, Ask::Send(letter)), Ok(Answer::Finished(Ok(_)))) => {
+                self.signalled = self.signalled.max(letter.request.map_or(0, |number| number + 1));
+            }
+            // A parent goes only after its children, so it may take a client several tries.
+            (Question::About(parent, _), Ok(Answer::HasChildren(of))) => {
+                let is_below = |key: &Key| {
+                    key.shares_root(&parent)
+                        && *key != parent
+                        && key.id().starts_with(&*parent.id())
+                };
+                let children = record.runs().filter(|(key, _)| is_below(key));
+                let mut purges: Vec<_> =
+                    children.map(|(key, run)| (key.clone(), run.incarnation)).collect();
+                purges.extend(purges.is_empty().then_some((parent, of)));
+                let purge = |(run, of)| (run, Ask::Purge { only: Some(of), is_childless: true });
+                next.extend(purges.into_iter().map(|run| self.ask(purge(run), record)));
+            }
+            (Question::Query(query, mut rows, count), Ok(Answer::Page(page))) => {
+                rows.extend(page.rows);
+                let (query, count) = (Query { after: page.next, ..query }, count + page.count);
+                match (&query.after, query.limit) {
+                    (Some(_), _) => {
+                        next.push(self.put(Question::Query(query, rows, count), asked_at))
+                    }
+                    (None, Some(_)) => record.rows.check_list(&query, asked_at, &rows),
+                    (None, None) => {
+                        record.rows.check_count(&query, asked_at, count, record.has_expiry())
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Requests and faults, all at once.
+
+use std::time::Duration;
+
+use perdure_engine::Input;
+use tokio::sync::oneshot;
+
+use super::{HOUR, Simulation, YEAR};
+use crate::process::Process;
+use crate::workload::{self, Program};
+use crate::{Mishap, clients};
+
+const PROGRAMS: u8 = 8;
+const STORM_TICKS: u32 = 3000;
+
+impl Simulation {
+    /// Each seed has its own mix of faults, so that rare orders are not drowned by common ones.
+    pub fn storm(&mut self) {
+        let mut rate = |rates: &[u32]| self.random.choice(rates).copied().filter(|rate| *rate > 0);
+        self.faults.lock().one_in = rate(&[0, 30, 150, 1000]);
+        let (crashes, requests) = (rate(&[25, 60, 200, 800]), rate(&[4, 15, 50]));
+        let (jumps, deploys, space) = (rate(&[0, 0, 300]), rate(&[0, 400]), rate(&[0, 0, 300]));
+        let (stalls, checkpoints, shutdowns) =
+            (rate(&[0, 400]), rate(&[0, 20, 200]), rate(&[0, 500]));
+        let (signals, queries, schedules) = (rate(&[0, 20]), rate(&[0, 40]), rate(&[0, 0, 300]));
+        self.record.lock().has_meddlers = self.random.bool();
+        self.outside.lock().has_killers = true;
+        for _ in 0..STORM_TICKS {
+            let is_short = self.faults.lock().is_nearly_full;
+            if self.happens(crashes) {
+                self.crash();
+            } else if self.happens(requests) {
+                let program = Program { number: self.random.u8(..PROGRAMS), ..self.program };
+                let request = clients::any_request(&mut self.random, program, &self.record.lock());
+                self.ask(request);
+            } else if self.happens(signals) {
+                let signal = clients::signal(self.clients.signalled, self.random.u8(..5) == 0);
+                self.ask(signal);
+            } else if self.happens(queries) {
+                let now = self.now().wall;
+                let input = self
+                    .clients
+                    .query(clients::any_query(&mut self.random, now), &self.record.lock());
+                self.send(input);
+            } else if self.happens(schedules) {
+                let request = clients::set_schedule(&mut self.random);
+                self.ask(request);
+            } else if self.happens(jumps) {
+                self.set_clock();
+            } else if self.happens(deploys) {
+                workload::set_broken(self.random.bool());
+                self.note(Mishap::BrokenDeploy);
+            } else if self.happens(space.map(|rate| if is_short { 40 } else { rate })) {
+                let faults = &mut *self.faults.lock();
+                faults.is_nearly_full ^= true;
+                faults.is_full = faults.is_nearly_full && self.random.bool();
+            } else if self.happens(stalls)
+                && self.process.as_ref().is_some_and(Process::is_waiting_for_storage)
+            {
+                self.time += Duration::from_secs(self.random.u64(..100));
+                self.note(Mishap::SlowStorage);
+            } else if self.happens(checkpoints) {
+                self.send(Input::Checkpoint { reply: oneshot::channel().0 });
+                self.note(Mishap::CheckpointInjected);
+            } else if self.happens(shutdowns) {
+                self.shut_down();
+            }
+            self.tick(Duration::ZERO);
+        }
+        let faults = &mut *self.faults.lock();
+        (faults.one_in, faults.is_full, faults.is_nearly_full) = (None, false, false);
+        (self.outside.lock().has_killers, self.skew) = (false, 0);
+        workload::set_broken(false);
+    }
+
+    fn set_clock(&mut self) {
+        let [hour, year] = [HOUR, YEAR].map(|length| length.as_millis() as i64);
+        let before = std::mem::replace(
+            &mut self.skew,
+            self.random.choice([0, 0, -hour, 20, -20, year]).unwrap(),
+        );
+        self.record.lock().is_clock_true = false;
+        self.note(if self.skew < before { Mishap::ClockWentBack } else { Mishap::ClockLeapt });
+    }
+
+    fn happens(&mut self, one_in: Option<u32>) -> bool {
+        one_in.is_some_and(|one_in| self.random.u32(..one_in) == 0)
+    }
+}
