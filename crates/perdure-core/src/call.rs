@@ -55,7 +55,10 @@ pub enum Call {
         input: Payload,
         #[n(3)]
         is_call: bool,
+        /// The call that locks the entity.
         #[n(4)]
+        under: Option<CallId>,
+        #[n(5)]
         options: Option<Box<Options>>,
     },
     /// The entities are distinct and in order. Cancelling the call releases them.
@@ -91,6 +94,10 @@ pub enum Call {
         #[n(0)]
         time: Millis,
     },
+    /// The promises of these names have been read, and the next wait is for a new one. It has a
+    /// position and no promise.
+    #[n(9)]
+    Renew(#[n(0)] Vec<Text>),
 }
 
 /// A loop begins a round. The call settles at once, with the state.
@@ -103,9 +110,9 @@ pub struct Round {
     pub folds: bool,
     #[n(2)]
     pub randoms: u64,
-    /// The loop's first call. The names of the promises that it has read are free again.
+    /// The unsettled calls that nobody awaits. A cancellation must still find them.
     #[n(3)]
-    pub first: CallId,
+    pub detached: Vec<CallId>,
 }
 
 impl Call {
@@ -125,7 +132,8 @@ impl Call {
             Self::Sleep { .. }
             | Self::SleepUntil { .. }
             | Self::Lock { .. }
-            | Self::Receive { .. } => None,
+            | Self::Receive { .. }
+            | Self::Renew(_) => None,
         }
     }
 
@@ -138,7 +146,7 @@ impl Call {
             | Self::Lock { options, .. }
             | Self::Receive { options, .. }
             | Self::Post { options, .. } => Some(options),
-            Self::Sleep { .. } | Self::SleepUntil { .. } | Self::Round(_) => None,
+            Self::Sleep { .. } | Self::SleepUntil { .. } | Self::Round(_) | Self::Renew(_) => None,
         }
     }
 }
@@ -166,6 +174,9 @@ impl fmt::Display for Call {
                 write!(f, "the {topic} to run {run} with {input}")
             }
             Self::SleepUntil { time } => write!(f, "a sleep until {time} ms after 1970"),
+            Self::Renew(names) => {
+                write!(f, "the end of a round that read {} promises", names.len())
+            }
             Self::Round(_) => write!(f, "a round of a loop"),
         }
     }
@@ -208,6 +219,9 @@ pub enum FailureKind {
     Overloaded,
     #[n(9)]
     Parked,
+    /// Cancelled, and known to have had no effect.
+    #[n(10)]
+    Withdrawn,
 }
 
 impl Failure {
@@ -229,6 +243,10 @@ impl Failure {
             FailureKind::Overloaded,
             format!("{target} has reached the limit of {limit} waiting"),
         )
+    }
+
+    pub(crate) fn withdrawn() -> Box<Self> {
+        Self::new(FailureKind::Withdrawn, "cancelled")
     }
 
     pub fn cancelled() -> Box<Self> {

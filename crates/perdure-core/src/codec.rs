@@ -51,3 +51,16 @@ pub fn stream(value: &impl Encode<()>, sink: &mut dyn FnMut(&[u8])) {
 
     minicbor::encode(value, Sink(sink)).expect("the sink cannot fail");
 }
+
+/// Decodes a number that events add to. One that could then overflow was never written by us.
+pub(crate) fn count<C, T: TryFrom<u64>>(
+    decoder: &mut Decoder<'_>,
+    _: &mut C,
+) -> Result<T, DecodeError> {
+    let count = decoder.u64()?;
+    let has_room = count.checked_mul(1024).is_some_and(|more| T::try_from(more).is_ok());
+    T::try_from(count)
+        .ok()
+        .filter(|_| has_room)
+        .ok_or_else(|| DecodeError::message("a count is too large"))
+}

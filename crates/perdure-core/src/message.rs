@@ -16,11 +16,18 @@ pub struct PromiseRef {
     pub call: CallId,
 }
 
+pub(crate) type ClaimId = (Incarnation, CallId);
+
 impl PromiseRef {
     /// Names the promise in any store. A step's idempotency key is made of it.
     pub fn identity(&self) -> u128 {
         let numbers = [self.incarnation.to_le_bytes(), self.call.to_le_bytes()];
         xxhash_rust::xxh3::xxh3_128(&[self.run.as_bytes(), numbers.as_flattened()].concat())
+    }
+
+    /// Tells it from the other claims at an entity or a gate, since incarnations are random.
+    pub(crate) fn claim(&self) -> ClaimId {
+        (self.incarnation, self.call)
     }
 
     /// The incarnation of a run that this call starts.

@@ -1,5 +1,7 @@
 //! Reads a journal, wherever its chunks are.
 
+use std::ops::Range;
+
 use perdure_core::checkpoint::layout;
 use perdure_core::{Chunk, Entry, Incarnation, Key, Run, codec};
 use perdure_storage::{Error, Store};
@@ -10,7 +12,7 @@ use crate::stored;
 pub(crate) struct History {
     key: Key,
     incarnation: Incarnation,
-    stored_chunks: Vec<u64>,
+    stored_chunks: Vec<Range<u64>>,
     rest: Vec<Chunk>,
 }
 
@@ -45,7 +47,7 @@ impl History {
             codec::sequence(chunk)
                 .try_for_each(|entry| visit(stored::understand(store, what, entry)?))
         };
-        for &number in &self.stored_chunks {
+        for number in self.stored_chunks.iter().cloned().flatten() {
             let key = layout::chunk(&self.key, self.incarnation, number);
             read_chunk(&stored::required(store, what, &key)?)?;
         }

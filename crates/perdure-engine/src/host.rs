@@ -31,7 +31,7 @@ pub struct Activation {
     /// How often it has continued as new, and the position of its first call since.
     pub generation: u64,
     pub first_call: CallId,
-    pub patches: Vec<Text>,
+    pub patches: Vec<(Text, CallId)>,
 }
 
 /// A function part-way through a run, or an entity. Dropping it has no durable effect.

@@ -141,7 +141,7 @@ impl Error {
     pub(crate) fn from_failure(Failure { kind, message, value }: Failure) -> Self {
         let kind = match kind {
             FailureKind::Failed => ErrorKind::Failed,
-            FailureKind::Cancelled => ErrorKind::Cancelled,
+            FailureKind::Cancelled | FailureKind::Withdrawn => ErrorKind::Cancelled,
             FailureKind::Conflict => ErrorKind::Conflict,
             FailureKind::Invalid => ErrorKind::Invalid,
             FailureKind::TimedOut => ErrorKind::TimedOut,

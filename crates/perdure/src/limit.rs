@@ -2,7 +2,7 @@ use std::time::Duration;
 
 /// How much of one function or step may run, across the whole engine.
 ///
-/// Work past a limit waits durably, and takes no memory meanwhile but about 50 bytes. A step counts
+/// Work past a limit waits durably, and its run can leave memory meanwhile. A step counts
 /// during each attempt. A function counts from its first line until its run finishes, so one that
 /// calls itself needs room for that.
 ///

@@ -95,6 +95,13 @@ impl TestEngine {
         self.engine = start(&self.memory, &self.registry, settings, self.partitions)?;
         Ok(())
     }
+
+    /// Restarts with the code and the limits of `builder`, as a deploy would.
+    pub fn deploy(&mut self, builder: EngineBuilder) -> Result<()> {
+        let (registry, settings) = builder.build()?;
+        (self.registry, self.settings.limits) = (registry, settings.limits);
+        self.restart(Duration::ZERO)
+    }
 }
 
 impl Deref for TestEngine {

@@ -43,7 +43,7 @@ pub struct Options {
     /// Start no more runs than this [default: a million for waiting, long, timers, pending and list]
     #[arg(long, value_name = "N")]
     runs: Option<NonZeroU64>,
-    /// Runs in flight [default: 2000 for hello5, bank and waiting, 16 for wordcount, otherwise 1]
+    /// Runs in flight [default: 2000 for hello5 and waiting, 256 for bank, 16 for wordcount, otherwise 1]
     #[arg(long, value_name = "N")]
     concurrency: Option<NonZeroU32>,
     /// The engine's memory budget

@@ -50,7 +50,8 @@ pub enum Workload {
 impl Workload {
     pub fn concurrency(self) -> u32 {
         match self {
-            Self::Hello5 | Self::Waiting | Self::Bank => 2000,
+            Self::Hello5 | Self::Waiting => 2000,
+            Self::Bank => 256,
             Self::Wordcount => 16,
             _ => 1,
         }

@@ -3,6 +3,7 @@
 use minicbor::{Decode, Encode};
 
 use super::index::Tally;
+use crate::codec;
 use crate::codec::DecodeError;
 use crate::{Incarnation, Key, Millis, PartitionId, Run};
 
@@ -17,13 +18,13 @@ pub struct Manifest {
     /// The last batch of the log that the store reflects.
     #[n(1)]
     pub log_position: u64,
-    #[n(2)]
+    #[cbor(n(2), decode_with = "codec::count")]
     pub next_pack: u64,
     /// The packs below this number have expired and been deleted.
     #[n(3)]
     pub first_pack: u64,
     /// Counts checkpoints, from 1.
-    #[n(4)]
+    #[cbor(n(4), decode_with = "codec::count")]
     pub number: u64,
     #[n(5)]
     pub tally: Tally,

@@ -16,7 +16,7 @@ impl Edit<'_> {
         self.run.journal.push(&entry);
         let Entry::Called(mut call) = entry else { unreachable!() };
         if cancelled {
-            self.deliver(Delivery::Settled(id, Err(Failure::cancelled())));
+            self.deliver(Delivery::Settled(id, Err(Failure::withdrawn())));
             return None;
         }
         let timeout = call.options().and_then(|options| options.as_mut()?.timeout.take());
@@ -50,9 +50,8 @@ impl Edit<'_> {
             Call::SleepUntil { time: until } => {
                 self.run.pending.insert(id, Pending::Sleep { until })
             }
-            Call::Operation { entity, method, input, is_call, options } => {
+            Call::Operation { entity, method, input, is_call, under, options } => {
                 let not_before = Options::of(&options).start_time(time);
-                let under = self.lock_on(&entity);
                 let operation =
                     Operation { is_call, under, not_before, ..Operation::signal(method, input) };
                 match is_call {
@@ -68,6 +67,9 @@ impl Edit<'_> {
             Call::Post { run, topic, input, .. } => {
                 self.ask(id, run, Content::Post(topic, Ok(input)))
             }
+            Call::Renew(names) => {
+                names.into_iter().for_each(|name| self.run.extra_mut().mail.renew(name))
+            }
             Call::Round(round) => return Some((id, round)),
         }
         None
@@ -78,19 +80,21 @@ impl Edit<'_> {
         self.send(call, to, content);
     }
 
-    fn lock_on(&self, entity: &Key) -> Option<CallId> {
-        let mut claims = self.run.extra.as_ref()?.claims.iter().rev();
-        claims.find(|(_, claim)| claim.targets.binary_search(entity).is_ok()).map(|(call, _)| *call)
-    }
-
-    pub fn begin_round(&mut self, (call, Round { state, folds, randoms, first }): (CallId, Round)) {
+    pub fn begin_round(
+        &mut self,
+        (call, Round { state, folds, randoms, detached }): (CallId, Round),
+    ) {
         if folds {
             self.run.journal.fold();
-            self.run.journal.push(&Entry::Folded { round: call, calls: self.run.calls, randoms });
+            self.run.journal.push(&Entry::Folded {
+                round: call,
+                calls: self.run.calls,
+                randoms,
+                detached,
+            });
         } else {
             self.run.journal.mark();
         }
-        self.run.extra.iter_mut().for_each(|extra| extra.mail.forget_promises_read_from(first));
         self.deliver(Delivery::Settled(call, Ok(state)));
     }
 }

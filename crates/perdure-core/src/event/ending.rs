@@ -2,8 +2,8 @@
 
 use super::edit::Edit;
 use crate::{
-    Asker, Content, Delivery, Entry, Failure, FailureKind, Millis, Outcome, Pending, PromiseRef,
-    WHOLE_RUN,
+    Asker, Content, Delivery, Entry, Failure, FailureKind, Kind, Millis, Outcome, Pending,
+    PromiseRef, WHOLE_RUN,
 };
 
 impl Edit<'_> {
@@ -55,9 +55,15 @@ impl Edit<'_> {
         self.run.inbox.retain(|delivery| *delivery != Delivery::Cancel);
         self.end(Err(Failure::new(FailureKind::Terminated, message)), None);
         for call in self.run.pending.select(|_| true) {
-            match self.run.pending.get(call).and_then(Pending::child).cloned() {
-                Some(child) => self.send(call, child, Content::Terminate(reason.into(), time)),
-                None => self.abandon(call),
+            let to = self.run.pending.get(call).and_then(Pending::remote).cloned();
+            match to {
+                Some(child) if child.kind() == Kind::Run => {
+                    self.send(call, child, Content::Terminate(reason.into(), time))
+                }
+                _ => {
+                    to.into_iter().for_each(|entity| self.send(call, entity, Content::Cancel));
+                    self.abandon(call);
+                }
             }
         }
     }
@@ -111,7 +117,6 @@ impl Edit<'_> {
         extra.first_input.get_or_insert(first_input);
         (extra.generation, extra.first_call) = (extra.generation + 1, run.calls);
         extra.patches.clear();
-        extra.mail.forget_promises_read_from(0);
         run.offer_turn(self.key, self.effects);
     }
 }

@@ -151,15 +151,8 @@ impl Edit<'_> {
 
     pub fn unlock(&mut self, claim: &PromiseRef) {
         let entity = self.entity();
-        let is_ours = |queued: &Queued| matches!(queued, Queued::Lock(other, _) if other == claim);
-        if entity.holder.take_if(|holder| holder == claim).is_none()
-            && let Some(at) = entity.waiting.iter().position(is_ours)
-            && let Some(Queued::Lock(_, errands)) = entity.waiting.remove(at)
-        {
-            errands
-                .into_iter()
-                .rev()
-                .for_each(|errand| entity.waiting.insert(at, Queued::Errand(errand)));
+        if entity.holder.take_if(|holder| holder == claim).is_none() {
+            entity.withdraw(claim);
         }
         self.let_in();
     }
@@ -172,8 +165,10 @@ impl Edit<'_> {
             match next {
                 Queued::Errand(errand) => self.deliver(Delivery::Errand(errand)),
                 Queued::Lock(claim, errands) => {
-                    self.entity().holder = Some(claim.clone());
-                    self.grant(claim);
+                    if !self.entity().withdrawn.remove(&claim.claim()) {
+                        self.entity().holder = Some(claim.clone());
+                        self.grant(claim);
+                    }
                     errands.into_iter().for_each(|errand| self.deliver(Delivery::Errand(errand)));
                 }
             }
@@ -183,14 +178,17 @@ impl Edit<'_> {
     /// A call that still waits for a lock's holder never runs. Any other gives its real result.
     pub fn withdraw_call(&mut self, asker: Asker) {
         let entity = self.entity();
-        let is_ours =
-            |queued: &Queued| matches!(queued, Queued::Errand(errand) if errand.asker == asker);
-        if let Some(at) = entity.waiting.iter().position(is_ours)
-            && let Some(Queued::Errand(errand)) = entity.waiting.remove(at)
-        {
-            entity.count_out(&errand.operation);
-            self.answer(asker, Err(Failure::cancelled()));
-        }
+        let is_ours = |errand: &Errand| errand.asker == asker;
+        let found = entity.waiting.iter_mut().enumerate().find_map(|(at, queued)| match queued {
+            Queued::Errand(errand) => is_ours(errand).then(|| (errand.clone(), Some(at))),
+            Queued::Lock(_, errands) => {
+                Some((errands.remove(errands.iter().position(is_ours)?), None))
+            }
+        });
+        let Some((errand, place)) = found else { return };
+        place.and_then(|at| entity.waiting.remove(at));
+        entity.count_out(&errand.operation);
+        self.answer(asker, Err(Failure::withdrawn()));
     }
 
     /// What came of a run that this entity started.

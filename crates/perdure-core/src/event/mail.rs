@@ -74,8 +74,10 @@ impl Edit<'_> {
         }
     }
 
-    pub fn on_read(&mut self, Posted { call, topic, value, asker, .. }: Posted) {
-        self.mail().note_read(&topic, call);
+    pub fn on_taken(&mut self, Posted { call, topic, value, asker, .. }: Posted, is_let_go: bool) {
+        if !is_let_go {
+            self.mail().note_accepted(&topic);
+        }
         self.run.journal.push(&Entry::Delivered(Delivery::Settled(call, value)));
         self.answer(asker, Ok(Payload::null()));
     }
@@ -88,7 +90,7 @@ impl Edit<'_> {
         self.mail().last_refusal = Some(refusal.message.clone());
         self.run.extra_mut().requests.retain(|known| Some(*known) != request);
         self.answer(asker, Err(refusal.clone()));
-        if self.mail().is_read(&topic) {
+        if self.mail().is_accepted(&topic) {
             // Another call has taken it as another type, so the promise cannot be opened again.
             return self.deliver(Delivery::Settled(call, Err(refusal)));
         } else if topic.is_promise && self.mail().first(&topic) == Some(&value) {

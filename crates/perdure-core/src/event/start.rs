@@ -79,6 +79,6 @@ pub(super) fn start_or_attach<'a, L: Default>(
         Start { run: key, incarnation, beginning }.apply(partition, caller, effects)
     } else {
         let caller = caller?;
-        partition.edit(&key, effects, |edit| edit.run.callers.push(caller))
+        partition.edit(&key, effects, |edit| edit.run.callers.push_back(caller))
     }
 }

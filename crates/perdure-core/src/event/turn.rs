@@ -41,7 +41,7 @@ pub struct Notes {
     #[n(1)]
     pub unread: Vec<(Topic, Payload)>,
     #[n(2)]
-    pub patches: Vec<Text>,
+    pub patches: Vec<(Text, CallId)>,
     #[n(3)]
     pub progress: Option<Payload>,
     /// The run continues as new with this version, and what it returned is the input.
@@ -66,7 +66,7 @@ impl Turn {
                 return;
             }
             let refused = notes.as_ref().map_or(&[][..], |notes| &notes.refused);
-            begin(edit, time, consumed, refused);
+            begin(edit, time, consumed, refused, &cancels);
             let continues = notes.as_ref().and_then(|notes| notes.continues);
             if notes.is_some() || (edit.run.extra.is_some() && !cancels.is_empty()) {
                 take_notes(edit, *notes.unwrap_or_default(), &cancels);
@@ -90,7 +90,13 @@ impl Turn {
 }
 
 #[inline]
-fn begin(edit: &mut Edit<'_>, time: Millis, consumed: u32, refused: &[(CallId, String)]) {
+fn begin(
+    edit: &mut Edit<'_>,
+    time: Millis,
+    consumed: u32,
+    refused: &[(CallId, String)],
+    cancels: &[CallId],
+) {
     let run = &mut *edit.run;
     if !run.pending.has_ready_steps() {
         run.suspicion.clear();
@@ -105,7 +111,10 @@ fn begin(edit: &mut Edit<'_>, time: Millis, consumed: u32, refused: &[(CallId, S
             Some(Delivery::Posted(posted)) => {
                 match refused.next_if(|(call, _)| *call == posted.call) {
                     Some((_, why)) => edit.on_refused(*posted, why),
-                    None => edit.on_read(*posted),
+                    None => {
+                        let is_let_go = cancels.binary_search(&posted.call).is_ok();
+                        edit.on_taken(*posted, is_let_go)
+                    }
                 }
             }
             Some(delivery) => edit.run.journal.push(&Entry::Delivered(delivery)),

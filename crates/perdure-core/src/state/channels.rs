@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use minicbor::{Decode, Encode};
 
+use crate::codec;
 use crate::{Effect, Message, PartitionId};
 
 #[derive(Clone, Debug, Default, Encode, Decode)]
@@ -18,7 +19,7 @@ pub struct Channels {
 #[derive(Clone, Debug, Default, Encode, Decode)]
 struct Outbox {
     /// How many messages were acknowledged, which is also the number of the first one kept.
-    #[n(0)]
+    #[cbor(n(0), decode_with = "codec::count")]
     acknowledged: u64,
     #[n(1)]
     messages: VecDeque<Message>,
@@ -43,7 +44,7 @@ impl Channels {
     pub(crate) fn accept(&mut self, from: PartitionId, sequence: u64) -> bool {
         let received = self.received.entry(from).or_default();
         let is_next = sequence == *received;
-        *received += u64::from(is_next);
+        *received = received.saturating_add(is_next.into());
         is_next
     }
 
@@ -57,7 +58,7 @@ impl Channels {
 
     pub(crate) fn resend(&self, from: PartitionId, effects: &mut Vec<Effect>) {
         for (&to, outbox) in &self.outboxes {
-            for (sequence, message) in (outbox.acknowledged..u64::MAX).zip(&outbox.messages) {
+            for (sequence, message) in (outbox.acknowledged..).zip(&outbox.messages) {
                 effects.push(Effect::Send { from, to, sequence, message: message.clone().into() });
             }
         }

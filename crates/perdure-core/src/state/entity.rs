@@ -1,10 +1,12 @@
 //! What an entity has beside the parts of a run. Its state is the run's input, and the operations
 //! that may run are the run's inbox.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use minicbor::{Decode, Encode};
 
+use crate::codec;
+use crate::message::ClaimId;
 use crate::{Asker, Millis, Operation, PromiseRef, Shared};
 
 #[derive(Clone, Debug, Default, Encode, Decode)]
@@ -16,17 +18,20 @@ pub struct Entity {
     #[n(1)]
     pub(crate) later: BTreeMap<(Millis, u64), Shared<Operation>>,
     /// The number and the size of the inputs in these and in the inbox.
-    #[n(2)]
+    #[cbor(n(2), decode_with = "codec::count")]
     pub backlog: usize,
-    #[n(3)]
+    #[cbor(n(3), decode_with = "codec::count")]
     pub backlog_bytes: usize,
+    /// Finding these among the waiting would take too long, so they are skipped, or swept out together.
     #[n(4)]
+    pub(crate) withdrawn: BTreeSet<ClaimId>,
+    #[n(5)]
     pub holder: Option<PromiseRef>,
     /// A schedule's next time.
-    #[n(5)]
+    #[n(6)]
     pub alarm: Option<Millis>,
     /// The last failure that nobody was waiting to hear of.
-    #[n(6)]
+    #[n(7)]
     pub last_error: Option<String>,
 }
 
@@ -56,6 +61,23 @@ impl Entity {
 
     pub(crate) fn is_idle(&self) -> bool {
         self.backlog == 0 && self.holder.is_none() && self.last_error.is_none()
+    }
+
+    /// What the run has sent under the lock keeps its place.
+    pub(crate) fn withdraw(&mut self, claim: &PromiseRef) {
+        self.withdrawn.insert(claim.claim());
+        if self.withdrawn.len() * 2 <= self.waiting.len() {
+            return;
+        }
+        for queued in std::mem::take(&mut self.waiting) {
+            match queued {
+                Queued::Lock(claim, errands) if self.withdrawn.contains(&claim.claim()) => {
+                    self.waiting.extend(errands.into_iter().map(Queued::Errand))
+                }
+                other => self.waiting.push_back(other),
+            }
+        }
+        self.withdrawn.clear();
     }
 
     pub(crate) fn count_in(&mut self, operation: &Operation) {

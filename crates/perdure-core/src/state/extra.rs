@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use minicbor::{Decode, Encode};
 
 use super::Mail;
+use crate::codec;
 use crate::{CallId, Key, Millis, Payload, Text};
 
 /// Stands for the run itself where a call is named: its start time, and its permit.
@@ -26,11 +27,11 @@ pub struct Extra {
     /// The hashes of the latest request ids that clients have given.
     #[n(5)]
     pub requests: VecDeque<u64>,
-    /// The patch markers at which it took the new way.
+    /// The patch markers at which it took the new way, each from this call on.
     #[n(6)]
-    pub patches: Vec<Text>,
+    pub patches: Vec<(Text, CallId)>,
     /// How many times it has continued as new, and the position of its first call since.
-    #[n(7)]
+    #[cbor(n(7), decode_with = "codec::count")]
     pub generation: u64,
     #[n(8)]
     pub first_call: CallId,
@@ -50,7 +51,7 @@ pub struct Extra {
 pub struct Claim {
     #[n(0)]
     pub targets: Vec<Key>,
-    #[n(1)]
+    #[cbor(n(1), decode_with = "codec::count")]
     pub granted: usize,
 }
 

@@ -6,6 +6,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use minicbor::{Decode, Encode};
 
+use crate::codec;
+use crate::message::ClaimId;
 use crate::{Limit, Millis, PromiseRef, Quota, Text};
 
 /// Microseconds since the epoch, so that rates over a thousand a second can be spaced.
@@ -24,19 +26,18 @@ pub struct Gate {
     /// The lanes that wait for their own rate.
     #[n(2)]
     resting: BTreeSet<(Micros, Text)>,
-    /// Claims are named by the low bits of their identity.
     #[n(3)]
-    holders: BTreeMap<u64, Text>,
-    /// Finding these in their queues would take too long, so they are skipped when they come up.
+    holders: BTreeMap<ClaimId, Text>,
+    /// Finding these in their queues would take too long, so they are skipped, or swept out together.
     #[n(4)]
-    withdrawn: BTreeSet<u64>,
+    withdrawn: BTreeSet<ClaimId>,
     #[n(5)]
     next_at: Micros,
     #[n(6)]
     now: Micros,
-    #[n(7)]
+    #[cbor(n(7), decode_with = "codec::count")]
     served: u64,
-    #[n(8)]
+    #[cbor(n(8), decode_with = "codec::count")]
     pub waiting: usize,
     /// A new gate is shut until the engine has said what its limit is.
     #[n(9)]
@@ -47,11 +48,11 @@ pub struct Gate {
 struct Lane {
     #[n(0)]
     queues: BTreeMap<i16, VecDeque<PromiseRef>>,
-    #[n(1)]
+    #[cbor(n(1), decode_with = "codec::count")]
     holders: usize,
     #[n(2)]
     next_at: Micros,
-    #[n(3)]
+    #[cbor(n(3), decode_with = "codec::count")]
     served: u64,
 }
 
@@ -84,9 +85,7 @@ impl Gate {
         self.limit = Some(limit);
         self.next_at = limit.all.clamp(self.next_at, self.now);
         let now = self.now;
-        for tenant in self.lanes.keys().cloned().collect::<Vec<_>>() {
-            self.change(tenant, |lane| lane.next_at = limit.each.clamp(lane.next_at, now));
-        }
+        self.change_all(|lane| lane.next_at = limit.each.clamp(lane.next_at, now));
     }
 
     pub(crate) fn enqueue(&mut self, claim: PromiseRef, tenant: Text, rank: i16) {
@@ -95,11 +94,21 @@ impl Gate {
     }
 
     pub(crate) fn release(&mut self, claim: &PromiseRef) {
-        match self.holders.remove(&(claim.identity() as u64)) {
+        match self.holders.remove(&claim.claim()) {
             Some(tenant) => {
                 self.change(tenant, |lane| lane.holders = lane.holders.saturating_sub(1))
             }
-            None => drop(self.withdrawn.insert(claim.identity() as u64)),
+            None => drop(self.withdrawn.insert(claim.claim())),
+        }
+        if self.withdrawn.len() * 2 > self.waiting {
+            let withdrawn = std::mem::take(&mut self.withdrawn);
+            self.waiting = self.waiting.saturating_sub(withdrawn.len());
+            self.change_all(|lane| {
+                lane.queues.retain(|_, queue| {
+                    queue.retain(|claim| !withdrawn.contains(&claim.claim()));
+                    !queue.is_empty()
+                })
+            });
         }
     }
 
@@ -143,7 +152,7 @@ impl Gate {
                 claim
             })?;
             self.waiting = self.waiting.saturating_sub(1);
-            let name = claim.identity() as u64;
+            let name = claim.claim();
             if self.withdrawn.remove(&name) {
                 continue;
             }
@@ -158,6 +167,12 @@ impl Gate {
             return Some(claim);
         }
         None
+    }
+
+    fn change_all(&mut self, mut change: impl FnMut(&mut Lane)) {
+        for tenant in self.lanes.keys().cloned().collect::<Vec<_>>() {
+            self.change(tenant, &mut change);
+        }
     }
 
     /// Changes a lane, and files it where it then belongs.

@@ -36,6 +36,8 @@ pub enum Entry {
         calls: u64,
         #[n(2)]
         randoms: u64,
+        #[n(3)]
+        detached: Vec<CallId>,
     },
 }
 
@@ -76,10 +78,10 @@ impl Chunk {
 #[derive(Clone, Debug, Default, Encode, Decode)]
 pub struct Journal {
     /// The number of the next chunk. No number is used twice, even after chunks are dropped.
-    #[n(0)]
+    #[cbor(n(0), decode_with = "codec::count")]
     next: u64,
     /// Roughly the size of the finished chunks.
-    #[n(1)]
+    #[cbor(n(1), decode_with = "codec::count")]
     chunk_bytes: u64,
     #[cbor(n(2), with = "minicbor::bytes")]
     tail: Vec<u8>,
@@ -138,7 +140,7 @@ impl Journal {
     /// Drops every entry since the mark.
     pub(crate) fn fold(&mut self) {
         let (first, bytes) = self.cuts.get_or_insert_default().mark;
-        let dropped: Vec<u64> = self.numbers_from(first).collect();
+        let dropped: Vec<u64> = self.ranges_from(first).flatten().collect();
         let cuts = self.cuts.get_or_insert_default();
         if !dropped.is_empty() {
             cuts.garbage.extend(dropped);
@@ -160,24 +162,26 @@ impl Journal {
         self.cuts.is_some()
     }
 
-    fn numbers_from(&self, first: u64) -> impl Iterator<Item = u64> {
+    fn ranges_from(&self, first: u64) -> impl Iterator<Item = Range<u64>> {
         let gaps = self.cuts.as_ref().map_or(&[][..], |cuts| &cuts.gaps);
         let gaps = &gaps[gaps.partition_point(|gap| gap.end <= first)..];
         let starts = [first].into_iter().chain(gaps.iter().map(|gap| gap.end));
         starts
             .zip(gaps.iter().map(|gap| gap.start).chain([self.next]))
-            .flat_map(|(start, end)| start..end)
+            .map(|(start, end)| start..end)
     }
 
     /// The numbers of the finished chunks.
     pub fn numbers(&self) -> impl Iterator<Item = u64> {
-        self.numbers_from(0)
+        self.ranges_from(0).flatten()
     }
 
     /// The numbers of those that must be read from the store.
-    pub fn stored(&self) -> impl Iterator<Item = u64> {
+    pub fn stored(&self) -> impl Iterator<Item = Range<u64>> {
         let end = self.unstored.first().map_or(self.next, |chunk| chunk.number);
-        self.numbers().take_while(move |number| *number < end)
+        self.ranges_from(0)
+            .map(move |range| range.start..range.end.min(end))
+            .filter(|range| !range.is_empty())
     }
 
     pub fn next_number(&self) -> u64 {

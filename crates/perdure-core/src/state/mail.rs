@@ -5,16 +5,17 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use minicbor::{Decode, Encode};
 
 use crate::call::outcome_bytes;
-use crate::{CallId, Outcome, Topic};
+use crate::codec;
+use crate::{CallId, Outcome, Text, Topic};
 
 #[derive(Clone, Debug, Default, Encode, Decode)]
 pub struct Mail {
     #[n(0)]
     slots: BTreeMap<Topic, Slot>,
     /// The number and the size of the values in them.
-    #[n(1)]
+    #[cbor(n(1), decode_with = "codec::count")]
     pub count: usize,
-    #[n(2)]
+    #[cbor(n(2), decode_with = "codec::count")]
     pub bytes: usize,
     /// The last value that was not of the type that the function waited for.
     #[n(3)]
@@ -28,8 +29,9 @@ struct Slot {
     values: VecDeque<Outcome>,
     #[n(1)]
     waiters: BTreeSet<CallId>,
+    /// Whether the function has found the promise's value to be of the right type.
     #[n(2)]
-    read_by: Option<CallId>,
+    is_accepted: bool,
 }
 
 impl Mail {
@@ -85,19 +87,18 @@ impl Mail {
         Some((call, value))
     }
 
-    pub(crate) fn is_read(&self, topic: &Topic) -> bool {
-        self.slots.get(topic).is_some_and(|slot| slot.read_by.is_some())
+    pub(crate) fn is_accepted(&self, topic: &Topic) -> bool {
+        self.slots.get(topic).is_some_and(|slot| slot.is_accepted)
     }
 
-    pub(crate) fn note_read(&mut self, topic: &Topic, call: CallId) {
-        self.change(topic, |slot| slot.read_by = slot.read_by.or(topic.is_promise.then_some(call)));
+    pub(crate) fn note_accepted(&mut self, topic: &Topic) {
+        self.change(topic, |slot| slot.is_accepted = topic.is_promise);
     }
 
-    /// A new round may use the names again, and an endless run would otherwise grow.
-    pub(crate) fn forget_promises_read_from(&mut self, call: CallId) {
-        let first = Topic { is_promise: true, name: "".into() };
-        let read = self.slots.range(first..).filter(|(_, slot)| slot.read_by >= Some(call));
-        for topic in read.map(|(topic, _)| topic.clone()).collect::<Vec<_>>() {
+    /// A value that has not been accepted is a newer one, and stays.
+    pub(crate) fn renew(&mut self, name: Text) {
+        let topic = Topic { is_promise: true, name };
+        if self.is_accepted(&topic) {
             self.take(&topic);
         }
     }

@@ -3,6 +3,7 @@
 use minicbor::{Decode, Encode};
 
 use super::channels::Channels;
+use crate::codec;
 use crate::{
     Asker, Content, Effect, Key, KeyMap, Message, Millis, Outcome, PartitionId, PromiseRef, Run,
     Stage,
@@ -25,18 +26,18 @@ pub struct Head {
     #[n(1)]
     pub count: u16,
     /// The position of the last event applied. The first event is at 1.
-    #[n(2)]
+    #[cbor(n(2), decode_with = "codec::count")]
     pub position: u64,
     /// How many times the partition has been opened.
-    #[n(3)]
+    #[cbor(n(3), decode_with = "codec::count")]
     pub epoch: u64,
     #[n(4)]
     pub is_open: bool,
     /// How many times it was opened without having been closed.
-    #[n(5)]
+    #[cbor(n(5), decode_with = "codec::count")]
     pub crashes: u64,
     /// How many of those were since it was last closed.
-    #[n(6)]
+    #[cbor(n(6), decode_with = "codec::count")]
     pub crashes_in_a_row: u64,
     #[n(7)]
     pub channels: Channels,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use minicbor::encode::{self, Write};
 use minicbor::{Decode, Decoder, Encode, Encoder, decode};
 
-use crate::{CallId, Key, Kind, Millis, Options, Payload, Text, Topic};
+use crate::{CallId, Key, Millis, Options, Payload, Text, Topic};
 
 #[derive(Clone, Debug, Encode, Decode)]
 #[cbor(flat)]
@@ -118,12 +118,8 @@ impl Pending {
         matches!(self, Self::Sleep { .. } | Self::Lock | Self::Receive(_))
     }
 
-    pub(crate) fn child(&self) -> Option<&Key> {
-        if let Self::Remote { to, .. } = self {
-            Some(to).filter(|to| to.kind() == Kind::Run)
-        } else {
-            None
-        }
+    pub(crate) fn remote(&self) -> Option<&Key> {
+        if let Self::Remote { to, .. } = self { Some(to) } else { None }
     }
 
     /// The step, if an attempt of it should be under way.

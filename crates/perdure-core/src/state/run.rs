@@ -8,6 +8,7 @@ use minicbor::{Decode, Encode};
 use super::pending::PendingCalls;
 use super::suspicion::Suspicion;
 use crate::call::outcome_bytes;
+use crate::codec;
 use crate::codec::LARGE_BYTES;
 use crate::{
     Beginning, CallId, Claim, Delivery, Effect, Entity, Extra, FIRST_VERSION, FailureKind, Gate,
@@ -28,12 +29,12 @@ pub struct Run {
     /// The latest time that the function has seen.
     #[n(4)]
     pub now: Millis,
-    #[n(5)]
+    #[cbor(n(5), decode_with = "codec::count")]
     pub turns: u64,
-    #[n(6)]
+    #[cbor(n(6), decode_with = "codec::count")]
     pub calls: u64,
     /// How many deliveries turns have taken from the inbox.
-    #[n(7)]
+    #[cbor(n(7), decode_with = "codec::count")]
     pub consumed: u64,
     #[n(8)]
     pub inbox: VecDeque<Delivery>,
@@ -43,7 +44,7 @@ pub struct Run {
     pub journal: Journal,
     /// The promises that this run's outcome settles.
     #[n(11)]
-    pub callers: Vec<PromiseRef>,
+    pub callers: VecDeque<PromiseRef>,
     #[n(12)]
     pub suspicion: Suspicion,
     /// An operator has accepted that calls below this position differ from the journal.
@@ -114,7 +115,7 @@ impl Run {
             inbox: VecDeque::new(),
             pending: PendingCalls::default(),
             journal: Journal::default(),
-            callers: Vec::new(),
+            callers: VecDeque::new(),
             suspicion: Suspicion::default(),
             accepted: 0,
             has_children: false,

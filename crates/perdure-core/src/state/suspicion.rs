@@ -2,6 +2,8 @@
 
 use minicbor::{Decode, Encode};
 
+use crate::codec;
+
 /// Crashes without progress, after which a run is tried apart from the other suspects.
 const CRASHES_TO_SUSPECT: u32 = 2;
 /// Crashes while it was on trial alone, after which a run is parked.
@@ -13,13 +15,13 @@ pub struct Suspicion {
     #[n(0)]
     pub(crate) counted: u64,
     /// Crashes that the run's work has lived through since it last made progress.
-    #[n(1)]
+    #[cbor(n(1), decode_with = "codec::count")]
     pub crashes: u32,
     /// Those of them that happened while it was on trial alone.
-    #[n(2)]
+    #[cbor(n(2), decode_with = "codec::count")]
     pub crashes_alone: u32,
     /// Those of them that happened after its trial had ended.
-    #[n(3)]
+    #[cbor(n(3), decode_with = "codec::count")]
     pub late_crashes: u32,
     #[n(4)]
     pub custody: Custody,

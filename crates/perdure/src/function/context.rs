@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use perdure_core::{Call, Payload, Text};
+use perdure_core::{Call, Payload};
 use perdure_engine::moment;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Promise;
-use super::ledger::{Called, Ledger, Patch};
+use super::ledger::{Called, Ledger};
 use super::scope::{Scope, foreign};
 use crate::definition::{Code, Item};
 use crate::registry::Registered;
@@ -96,25 +96,6 @@ impl Context {
     /// repeating output; what is logged through `tracing` is held back already.
     pub fn is_replaying(&self) -> bool {
         self.scope.ledger.lock().is_replaying
-    }
-
-    /// Marks a change to the code in place. It is false in the runs that had passed this point before
-    /// the marker was there, and true in all others. A run gets the same answer each time it asks.
-    pub fn patched(&self, name: &str) -> bool {
-        let Some(mut ledger) = self.scope.use_ledger() else { return false };
-        let (name, is_replaying) = (Text::from(name), ledger.is_replaying);
-        let rare = ledger.rare();
-        let is_in_round = rare.looping.as_ref().is_some_and(|looping| looping.is_inside);
-        let patch =
-            rare.patches.entry(name.clone()).or_insert_with(|| match (is_replaying, is_in_round) {
-                (true, true) => Patch::MissedInRound,
-                (true, false) => Patch::Missed,
-                (false, _) => {
-                    rare.notes.patches.push(name);
-                    Patch::Taken
-                }
-            });
-        *patch == Patch::Taken
     }
 
     #[inline]

@@ -6,10 +6,11 @@ use std::task::Waker;
 
 use perdure_core::event::Notes;
 use perdure_core::{
-    Call, CallId, Failure, FailureKind, Millis, Options, Outcome, Payload, Text, Topic, json,
+    Call, CallId, Failure, FailureKind, Key, Millis, Options, Outcome, Payload, Text, Topic, json,
 };
 
 use super::locks::Section;
+use super::patches::Patches;
 use super::rounds::Looping;
 use super::undo::Undos;
 use crate::definition::CheckInput;
@@ -50,20 +51,17 @@ pub(super) struct Rare {
     pub receivers: foldhash::HashMap<CallId, (Topic, CheckInput)>,
     /// Signals that came to a promise that was dropped unread. They go back with its cancellation.
     unread: BTreeMap<CallId, (Topic, Payload)>,
-    pub patches: BTreeMap<Text, Patch>,
+    pub patches: Patches,
+    /// The named promises that the innermost round, or else the function, has read.
+    pub read: Vec<Text>,
+    /// The entities that unsettled calls are to.
+    pub asked: foldhash::HashMap<CallId, Key>,
     pub section: Option<Section>,
     pub looping: Option<Looping>,
     pub undos: Undos,
     /// The input with which to continue as new.
     pub next_input: Option<Payload>,
     pub notes: Notes,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Patch {
-    Taken,
-    Missed,
-    MissedInRound,
 }
 
 /// What a call was to, for messages.
@@ -94,9 +92,9 @@ impl std::fmt::Display for Called {
 }
 
 impl Ledger {
-    pub fn new(first_call: CallId, patches: Vec<Text>) -> Self {
+    pub fn new(first_call: CallId, patches: Vec<(Text, CallId)>) -> Self {
         let mut ledger = Self { made: first_call, ..Self::default() };
-        patches.into_iter().for_each(|name| _ = ledger.rare().patches.insert(name, Patch::Taken));
+        patches.into_iter().for_each(|(name, from)| ledger.rare().patches.take(name, from));
         ledger
     }
 
@@ -176,8 +174,15 @@ impl Ledger {
             return None;
         }
         let State::Settled(outcome) = entry.remove() else { return None };
-        self.rare.iter_mut().for_each(|rare| _ = rare.receivers.remove(&call));
-        if outcome.as_ref().is_err_and(|failure| failure.kind == FailureKind::Cancelled) {
+        if let Some(rare) = &mut self.rare
+            && let Some((topic, _)) = rare.receivers.remove(&call)
+            && topic.is_promise
+        {
+            rare.read.push(topic.name);
+        }
+        if outcome.as_ref().is_err_and(|failure| {
+            matches!(failure.kind, FailureKind::Cancelled | FailureKind::Withdrawn)
+        }) {
             self.note_cancellation();
         }
         Some(outcome)
@@ -195,7 +200,7 @@ impl Ledger {
         check(value).err().map(|error| format!("{value} is of the wrong type: {error}"))
     }
 
-    fn is_held(&self, call: CallId) -> bool {
+    pub fn is_held(&self, call: CallId) -> bool {
         matches!(self.promises.get(&call), Some(State::Unsettled(_)))
     }
 
@@ -224,6 +229,7 @@ impl Ledger {
     fn note_outcome(&mut self, call: CallId, outcome: &mut Outcome) {
         let is_held = self.is_held(call);
         let rare = self.rare();
+        rare.asked.remove(&call);
         if rare.section.as_ref().is_some_and(|section| section.call == call && section.is_revoked) {
             *outcome = Err(Failure::cancelled());
         }
@@ -314,10 +320,18 @@ impl Ledger {
     }
 
     /// Jumps to where the loop was when the rounds since its mark were dropped.
-    pub fn replay_fold(&mut self, round: CallId, calls: CallId, randoms: u64) -> Option<()> {
+    pub fn replay_fold(
+        &mut self,
+        round: CallId,
+        calls: CallId,
+        randoms: u64,
+        detached: Vec<CallId>,
+    ) -> Option<()> {
         let marked = self.rare().looping.as_mut()?.jump(round, calls);
         let promise = self.promises.remove(&marked).filter(|_| self.unrecorded.is_empty())?;
+        self.promises.retain(|_, state| !matches!(state, State::Detached));
         self.promises.insert(round, promise);
+        self.promises.extend(detached.into_iter().map(|call| (call, State::Detached)));
         (self.made, self.sealed, self.randoms) = (calls, calls, randoms);
         Some(())
     }
@@ -330,6 +344,10 @@ impl Ledger {
             && let Some(Call::Round(round)) = self.unrecorded.get_mut(index as usize)
         {
             (round.folds, round.randoms) = (looping.close_round(made), self.randoms);
+            let detached =
+                self.promises.iter().filter(|(_, state)| matches!(state, State::Detached));
+            round.detached = detached.map(|(call, _)| *call).collect();
+            round.detached.sort();
         }
     }
 

@@ -37,17 +37,18 @@ pub struct Locking {
 impl Context {
     /// Calls an entity's operation, and returns a promise of its result.
     pub fn ask<T>(&self, operation: Operation<T>) -> Promise<T> {
-        let call = self.operation(operation, true).and_then(|(call, called)| {
-            if let Call::Operation { entity, .. } = &call
-                && !self.has_locked(entity)
-            {
-                self.refuse_in_section(format_args!(
-                    "call entity {entity}, which it has not locked"
-                ))?;
+        let asked = self.operation(operation, true).and_then(|(call, called)| {
+            let Call::Operation { entity, under, .. } = &call else {
+                unreachable!("it is an operation")
+            };
+            let (entity, is_locked) = (entity.clone(), under.is_some());
+            if is_locked {
+                return Ok(self.make(call, called, |_, _| {}));
             }
-            Ok((call, called))
+            self.refuse_in_section(format_args!("call entity {entity}, which it has not locked"))?;
+            Ok(self.make(call, called, |ledger, call| _ = ledger.rare().asked.insert(call, entity)))
         });
-        call.map_or_else(Promise::refused, |(call, called)| self.make(call, called, |_, _| {}))
+        asked.unwrap_or_else(Promise::refused)
     }
 
     /// Sends an entity an operation one way. It leaves when this function next waits or returns.
@@ -68,32 +69,51 @@ impl Context {
         let Addressed { entity, method, input, .. } =
             operation.address(self.scope.key.namespace(), 0, is_call)?;
         let called = Called { word: "operation", name: Some(method) };
-        Ok((Call::Operation { entity, method: method.into(), input, is_call, options }, called))
+        let under = self.lock_on(&entity);
+        Ok((
+            Call::Operation { entity, method: method.into(), input, is_call, under, options },
+            called,
+        ))
     }
 
-    fn has_locked(&self, entity: &Key) -> bool {
+    fn lock_on(&self, entity: &Key) -> Option<CallId> {
         let ledger = self.scope.ledger.lock();
-        let section = ledger.rare.as_ref().and_then(|rare| rare.section.as_ref());
-        section.is_some_and(|section| section.entities.binary_search(entity).is_ok())
+        let section = ledger.rare.as_ref()?.section.as_ref()?;
+        section.entities.binary_search(entity).ok().map(|_| section.call)
+    }
+
+    /// The keys, distinct and in order, if locking them cannot deadlock.
+    fn lockable(&self, entities: impl IntoIterator<Item: AsRef<EntityId>>) -> Result<Vec<Key>> {
+        self.refuse_in_section(format_args!("lock again"))?;
+        let keys =
+            entities.into_iter().map(|entity| entity.as_ref().key_in(self.scope.key.namespace()));
+        let mut keys = keys.collect::<Result<Vec<_>>>()?;
+        keys.sort();
+        keys.dedup();
+        let ledger = self.scope.ledger.lock();
+        let asked = ledger.rare.iter().flat_map(|rare| &rare.asked);
+        let others = asked
+            .filter(|(call, entity)| ledger.is_held(**call) && keys.binary_search(entity).is_err());
+        match others.map(|(_, entity)| entity).min() {
+            Some(other) => Err(Error::invalid(format_args!(
+                "run {} waits for a call to entity {other}, so it cannot lock others: that could deadlock. Await the call first",
+                self.scope.key
+            ))),
+            None => Ok(keys),
+        }
     }
 
     /// Locks entities. While the [`Locks`] are kept, those run only this run's operations.
     ///
     /// So that it cannot deadlock, a run that holds or awaits locks may not lock more, call another
-    /// entity or call a child. Those are errors. Nor should it await an earlier child that uses
+    /// entity or call a child. Those are errors, and so is locking while a call to another entity is
+    /// awaited. Nor should it await an earlier child that uses
     /// the same entities.
     pub fn lock(&self, entities: impl IntoIterator<Item: AsRef<EntityId>>) -> Locking {
-        let keys =
-            entities.into_iter().map(|entity| entity.as_ref().key_in(self.scope.key.namespace()));
-        let mut entities = match self
-            .refuse_in_section(format_args!("lock again"))
-            .and_then(|()| keys.collect())
-        {
-            Ok::<Vec<Key>, _>(entities) => entities,
+        let entities = match self.lockable(entities) {
+            Ok(entities) => entities,
             Err(error) => return Locking { promise: Promise::refused(error), locks: None },
         };
-        entities.sort();
-        entities.dedup();
         let (call, mut locks) = (Call::Lock { entities: entities.clone(), options: None }, None);
         let promise = self.make(call, Called::plain("a lock"), |ledger, call| {
             ledger.rare().section = Some(Section { call, entities, is_revoked: false });

@@ -7,6 +7,7 @@ mod ledger;
 mod locks;
 mod map;
 mod outside;
+mod patches;
 mod promise;
 mod rounds;
 mod scope;

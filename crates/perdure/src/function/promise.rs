@@ -100,8 +100,8 @@ impl<T> Promise<T> {
     }
 
     /// Registers an [undo](Context::undo) beside this call. It runs unless this call failed with an
-    /// error of its own. So it also runs after a timeout or a cancellation, when it may find nothing
-    /// to undo.
+    /// error of its own, or is known not to have begun. An interrupted step or child may leave it
+    /// nothing to undo. Whether an operation ran is always known.
     pub fn undo<K, C: Callable<K>>(self, target: C, input: C::Input) -> Self {
         self.beside(|cx| cx.prepare(target.item(), &input))
     }

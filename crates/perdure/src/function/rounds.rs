@@ -12,7 +12,7 @@ use perdure_core::{Call, CallId, Failure, Round};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::ledger::{Called, Ledger, Patch};
+use super::ledger::{Called, Ledger};
 use super::promise::poll_call;
 use super::scope::{Scope, foreign};
 use crate::{Context, Error, Function, Result, json};
@@ -22,7 +22,6 @@ const ROUND: Called = Called::plain("a round of a loop");
 pub(super) struct Looping {
     /// The call of the latest round.
     pub call: CallId,
-    first: CallId,
     /// Whether the code that is running is the loop's.
     pub is_inside: bool,
     can_fold: bool,
@@ -53,6 +52,13 @@ impl Looping {
 }
 
 impl Ledger {
+    fn renew_promises(&mut self) {
+        let read = std::mem::take(&mut self.rare().read);
+        if !read.is_empty() {
+            self.record(Call::Renew(read), Called::plain("the end of a round"));
+        }
+    }
+
     #[inline]
     pub fn note_use(&mut self) {
         if let Some(looping) = self.rare.as_mut().and_then(|rare| rare.looping.as_mut()) {
@@ -67,11 +73,10 @@ struct Saving<'a>(&'a Scope);
 impl<'a> Saving<'a> {
     fn begin(scope: &'a Scope) -> Option<Self> {
         let mut ledger = scope.use_ledger()?;
-        let (first, looping) = (ledger.next_call(), &mut ledger.rare().looping);
+        let looping = &mut ledger.rare().looping;
         looping.is_none().then(|| {
             *looping = Some(Looping {
                 call: CallId::MAX,
-                first,
                 is_inside: true,
                 can_fold: false,
                 first_inner: 0,
@@ -90,11 +95,11 @@ impl<'a> Saving<'a> {
             state: json::of("the state of the loop", &state)?,
             folds: false,
             randoms: 0,
-            first: self.with(|looping| looping.first).unwrap_or_default(),
+            detached: Vec::new(),
         };
         drop(state);
         let call = self.0.use_ledger().map(|mut ledger| {
-            ledger.rare().patches.retain(|_, patch| *patch != Patch::MissedInRound);
+            ledger.rare().patches.begin_round();
             ledger.make(Call::Round(round), ROUND)
         });
         self.with(|looping| looping.call = call.unwrap_or_default());
@@ -122,7 +127,7 @@ impl Context {
     /// Runs `round` until it breaks or fails, and saves its state before each. A restart resumes
     /// from the last round, and the earlier ones leave the journal.
     ///
-    /// A [named promise](Self::promise) that one round has read is a new one in the next.
+    /// A [named promise](Self::promise) that a round has read is a new one after it.
     ///
     /// Everything that passes from round to round must be in the state. Rounds stay in the journal
     /// if they register an undo, and a loop inside another saves nothing.
@@ -137,14 +142,24 @@ impl Context {
                 if let Some(saving) = &saving {
                     state = saving.save(state).await?;
                 }
-                match round(state).await? {
+                let next = round(state).await;
+                self.scope.use_ledger().iter_mut().for_each(|ledger| ledger.renew_promises());
+                match next? {
                     ControlFlow::Continue(next) => state = next,
                     ControlFlow::Break(result) => return Ok(result),
                 }
             }
         });
-        let enter = |is_inside| {
-            saving.as_ref().map(|saving| saving.with(|looping| looping.is_inside = is_inside))
+        // Each loop has a list of its own, in the ledger for as long as its code runs.
+        let mut read = Vec::new();
+        let mut enter = |is_inside| {
+            saving
+                .iter()
+                .for_each(|saving| _ = saving.with(|looping| looping.is_inside = is_inside));
+            self.scope
+                .use_ledger()
+                .iter_mut()
+                .for_each(|ledger| std::mem::swap(&mut ledger.rare().read, &mut read));
         };
         poll_fn(|task| {
             enter(true);
@@ -178,6 +193,7 @@ impl Context {
                 ledger.note_cancellation();
                 return Err(Error::from_failure(*Failure::cancelled()));
             }
+            ledger.renew_promises();
             let rare = ledger.rare();
             (rare.next_input, rare.notes.continues) = (call.input().cloned(), Some(item.version));
         }

@@ -12,20 +12,34 @@ use crate::{Callable, Context, Operation, Promise, Result};
 pub(super) struct Undos {
     /// Each with the call that it stands beside, if any.
     calls: Vec<(Call, Called, Option<CallId>)>,
-    /// Whether each of those may have taken effect, once it has settled.
-    watched: foldhash::HashMap<CallId, Option<bool>>,
+    watched: foldhash::HashMap<CallId, Effect>,
     pub are_running: bool,
+}
+
+/// What is known of a call that has an undo.
+#[derive(Clone, Copy, PartialEq)]
+enum Effect {
+    /// A child or an operation that times out goes on, and settles again when it has ended.
+    Open {
+        outlives_timeout: bool,
+    },
+    Possible,
+    None,
 }
 
 impl Undos {
     /// Returns whether the call has an undo.
     pub fn note_outcome(&mut self, call: CallId, outcome: &Outcome) -> bool {
-        let is_in_doubt = |kind| {
-            use FailureKind::{Cancelled, OutcomeUnknown, Terminated, TimedOut};
-            matches!(kind, Cancelled | TimedOut | OutcomeUnknown | Terminated)
-        };
-        let took_effect = || outcome.as_ref().err().is_none_or(|failure| is_in_doubt(failure.kind));
-        self.watched.get_mut(&call).map(|known| known.get_or_insert_with(took_effect)).is_some()
+        use FailureKind::{Cancelled, OutcomeUnknown, Terminated, TimedOut};
+        let Some(effect) = self.watched.get_mut(&call) else { return false };
+        if let Effect::Open { outlives_timeout } = *effect {
+            *effect = match outcome.as_ref().err().map(|failure| failure.kind) {
+                Some(TimedOut) if outlives_timeout => *effect,
+                None | Some(Cancelled | TimedOut | OutcomeUnknown | Terminated) => Effect::Possible,
+                Some(_) => Effect::None,
+            };
+        }
+        true
     }
 
     pub fn are_due(&self) -> bool {
@@ -51,10 +65,14 @@ impl Context {
         beside: Option<CallId>,
     ) -> Result<()> {
         let mut ledger = self.scope.use_ledger().ok_or_else(foreign)?;
+        let outlives_timeout = match beside.and_then(|call| ledger.unsealed(call)) {
+            Some(Call::Function { name, .. }) => !name.as_bytes().is_empty(),
+            other => matches!(other, Some(Call::Operation { .. })),
+        };
         let rare = ledger.rare();
         rare.looping.iter_mut().for_each(Looping::keep_history);
         rare.undos.calls.push((call, called, beside));
-        rare.undos.watched.extend(beside.map(|call| (call, None)));
+        rare.undos.watched.extend(beside.map(|call| (call, Effect::Open { outlives_timeout })));
         Ok(())
     }
 
@@ -66,14 +84,15 @@ impl Context {
             ledger.rare().undos.are_running = true;
             std::mem::take(&mut ledger.rare().undos.calls)
         };
-        let took_effect =
-            |call| self.scope.ledger.lock().rare().undos.watched.get(&call).copied().flatten();
+        let effect = |call| self.scope.ledger.lock().rare().undos.watched[&call];
         for (call, called, beside) in undos.into_iter().rev() {
-            if let Some(beside) = beside.filter(|beside| took_effect(*beside).is_none()) {
+            while let Some(beside) =
+                beside.filter(|beside| matches!(effect(*beside), Effect::Open { .. }))
+            {
                 self.scope.ledger.lock().reattach(beside);
                 let _ = Promise::<IgnoredAny>::new(self.scope.clone(), beside, called, false).await;
             }
-            if beside.is_none_or(|beside| took_effect(beside) == Some(true))
+            if beside.is_none_or(|beside| effect(beside) == Effect::Possible)
                 && let Err(error) = self.make::<IgnoredAny>(call, called, |_, _| {}).await
             {
                 tracing::error!("run {}: the undo {called} failed: {error}", self.scope.key);

@@ -98,3 +98,13 @@ async fn a_patch_is_false_only_in_runs_that_had_passed_it_through_restarts() {
         assert_eq!(world.notes(), ["old", "new"]);
     }
 }
+
+#[tokio::test]
+async fn a_test_engine_can_deploy_new_code_under_a_waiting_run() {
+    let builder = |code: perdure::EngineBuilder| code.replace(note, Ok);
+    let mut engine = perdure::testing::TestEngine::open(builder(with!(first))).unwrap();
+    engine.start("old", first, ()).await.unwrap();
+    calls_made(&engine, "old", 2).await;
+    engine.deploy(builder(with!(patched))).unwrap();
+    assert_eq!(finish(&engine, "old").await, "old, again false, later true");
+}

@@ -5,6 +5,7 @@ mod cancellation;
 mod compensation;
 mod endless;
 mod entities;
+mod interplay;
 mod locks;
 mod promises;
 mod signals;
