@@ -110,9 +110,6 @@ pub struct Round {
     pub folds: bool,
     #[n(2)]
     pub randoms: u64,
-    /// The unsettled calls that nobody awaits. A cancellation must still find them.
-    #[n(3)]
-    pub detached: Vec<CallId>,
 }
 
 impl Call {
@@ -219,7 +216,7 @@ pub enum FailureKind {
     Overloaded,
     #[n(9)]
     Parked,
-    /// Cancelled, and known to have had no effect.
+    /// Cancelled, with nothing to undo: the work never began, or goes on for others.
     #[n(10)]
     Withdrawn,
 }

@@ -58,7 +58,7 @@ pub(crate) fn count<C, T: TryFrom<u64>>(
     _: &mut C,
 ) -> Result<T, DecodeError> {
     let count = decoder.u64()?;
-    let has_room = count.checked_mul(1024).is_some_and(|more| T::try_from(more).is_ok());
+    let has_room = count.checked_mul(4).is_some_and(|more| T::try_from(more).is_ok());
     T::try_from(count)
         .ok()
         .filter(|_| has_room)

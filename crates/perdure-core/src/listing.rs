@@ -2,7 +2,7 @@
 
 use minicbor::{Decode, Encode};
 
-use crate::{Incarnation, Key, Millis, Resident, Run, Text};
+use crate::{Incarnation, Key, Millis, Partition, Resident, Run, Text};
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode, strum::VariantArray,
@@ -98,10 +98,20 @@ impl<L> Resident<L> {
     }
 
     /// How its row differs from the one in the last checkpoint that was frozen.
-    pub fn relistings(&self) -> impl Iterator<Item = Relisting> + use<L> {
+    pub(crate) fn relistings(&self) -> impl Iterator<Item = Relisting> + use<L> {
         let differs = self.changed && self.stored_stage != Some(self.run.stage());
         let changes = differs
             .then(|| [self.outdated_row(), Some(Relisting::Live(Row::of(&self.key, &self.run)))]);
         changes.into_iter().flatten().flatten()
+    }
+}
+
+impl<L> Partition<L> {
+    /// How the rows of the loaded runs differ from those in the last checkpoint that was frozen.
+    pub fn relistings(&mut self) -> impl Iterator<Item = Relisting> {
+        self.relisted.retain(|key| self.runs.contains_key(key));
+        self.relisted.sort();
+        self.relisted.dedup();
+        self.relisted.iter().flat_map(|key| self.runs[key].relistings())
     }
 }

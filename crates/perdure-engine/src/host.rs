@@ -32,6 +32,8 @@ pub struct Activation {
     pub generation: u64,
     pub first_call: CallId,
     pub patches: Vec<(Text, CallId)>,
+    /// If the journal may lack some calls: those that have not settled, in order.
+    pub unsettled: Vec<CallId>,
 }
 
 /// A function part-way through a run, or an entity. Dropping it has no durable effect.

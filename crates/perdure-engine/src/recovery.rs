@@ -31,11 +31,12 @@ impl Recovered {
             return Err(store.damaged("it and the FORMAT file belong to different stores".into()));
         }
         let partition = |id| {
-            let partition = match manifest {
+            let mut partition = match manifest {
                 Some(_) => Partition::from_head(stored::head(store, id)?),
                 None => Partition::new(id, identity.partitions),
             };
-            Ok(Partition { is_checked, ..partition })
+            partition.is_checked = is_checked;
+            Ok(partition)
         };
         let mut state = Self {
             partitions: (0..identity.partitions).map(partition).collect::<Result<_>>()?,

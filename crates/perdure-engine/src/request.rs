@@ -58,6 +58,11 @@ impl From<Content> for Ask {
 }
 
 impl Ask {
+    /// Whether it is a signal, a promise's outcome or an operation, whose order must be kept.
+    pub(crate) fn is_letter(&self) -> bool {
+        matches!(self, Self::Send(letter) if matches!(letter.content, Content::Post(..) | Content::Operate(_)))
+    }
+
     #[inline]
     pub(crate) fn payloads(&self) -> impl Iterator<Item = &Payload> {
         let (beginning, others) = match self {

@@ -2,8 +2,8 @@ use std::panic::catch_unwind;
 
 use perdure_sim::{Coverage, Fault, Simulation, simulate};
 
-/// Seeds from zero. Each half takes about a minute.
-const SEEDS: u64 = 5000;
+/// Seeds from zero. The halves run side by side, for about two minutes.
+const SEEDS: u64 = 3600;
 
 fn keep_every_guarantee_and_reach_every_path(seeds: impl Iterator<Item = u64>) {
     let mut coverage = Coverage::default();

@@ -210,6 +210,7 @@ impl Changes {
     ) {
         let id = partition.head.id;
         self.expired_packs = self.expired_packs.max(partition.head.expired_packs);
+        partition.relisted.clear();
         self.heads.push(partition.head.clone());
         for resident in partition.runs.values_mut().filter(|resident| resident.changed) {
             if resident.run.is_large() {
@@ -218,7 +219,7 @@ impl Changes {
                 self.values.push((layout::run(&resident.key), Some(live(&resident.run))));
             }
             resident.relistings().for_each(|change| self.relist(change));
-            resident.stored_stage = Some(resident.run.stage());
+            (resident.stored_stage, resident.is_relisted) = (Some(resident.run.stage()), false);
             let wake = resident.run.wake();
             self.add_chunks_and_wake(id, resident, wake);
             resident.stored_wake = wake;

@@ -80,18 +80,10 @@ impl Edit<'_> {
         self.send(call, to, content);
     }
 
-    pub fn begin_round(
-        &mut self,
-        (call, Round { state, folds, randoms, detached }): (CallId, Round),
-    ) {
+    pub fn begin_round(&mut self, (call, Round { state, folds, randoms }): (CallId, Round)) {
         if folds {
             self.run.journal.fold();
-            self.run.journal.push(&Entry::Folded {
-                round: call,
-                calls: self.run.calls,
-                randoms,
-                detached,
-            });
+            self.run.journal.push(&Entry::Folded { round: call, calls: self.run.calls, randoms });
         } else {
             self.run.journal.mark();
         }

@@ -30,6 +30,10 @@ impl<L> Partition<L> {
         if edit.run.outcome().is_some() {
             edit.conclude();
         }
+        if !resident.is_relisted && resident.stored_stage != Some(resident.run.stage()) {
+            resident.is_relisted = true;
+            self.relisted.push(key.clone());
+        }
         resident.is_purged = resident.run.is_blank_entity();
         Some(resident)
     }

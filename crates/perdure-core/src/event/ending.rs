@@ -79,7 +79,7 @@ impl Edit<'_> {
             return true;
         }
         run.callers.remove(index);
-        self.answer(Asker::Run(caller.clone()), Err(Failure::cancelled()));
+        self.answer(Asker::Run(caller.clone()), Err(Failure::withdrawn()));
         false
     }
 

@@ -152,17 +152,27 @@ impl Edit<'_> {
         parked
             .iter_mut()
             .for_each(|parked| parked.message += ". The call will run when it resumes");
+        let mut errands = Vec::new();
         for delivery in &mut self.run.inbox {
-            let (asker, outcome) = match (delivery, &parked) {
-                (Delivery::Posted(posted), _) => (&mut posted.asker, Ok(Payload::null())),
-                (Delivery::Errand(errand), Some(parked))
-                    if matches!(errand.asker, Asker::Client(_)) =>
-                {
-                    (&mut errand.asker, Err(parked.clone()))
-                }
-                _ => continue,
-            };
-            self.head.answer(std::mem::take(asker), outcome, self.effects);
+            match delivery {
+                Delivery::Posted(posted) => self.head.answer(
+                    std::mem::take(&mut posted.asker),
+                    Ok(Payload::null()),
+                    self.effects,
+                ),
+                Delivery::Errand(errand) => errands.push(errand),
+                _ => {}
+            }
+        }
+        let (Some(parked), Some(entity)) = (parked, &mut self.run.entity) else { return };
+        for errand in errands.into_iter().chain(entity.waiting_errands()) {
+            if matches!(errand.asker, Asker::Client(_)) {
+                self.head.answer(
+                    std::mem::take(&mut errand.asker),
+                    Err(parked.clone()),
+                    self.effects,
+                );
+            }
         }
     }
 }

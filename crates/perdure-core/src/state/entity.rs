@@ -80,6 +80,13 @@ impl Entity {
         self.withdrawn.clear();
     }
 
+    /// Those that are not under a lock of their own.
+    pub(crate) fn waiting_errands(&mut self) -> impl Iterator<Item = &mut Errand> {
+        self.waiting.iter_mut().filter_map(|queued| {
+            if let Queued::Errand(errand) = queued { Some(errand) } else { None }
+        })
+    }
+
     pub(crate) fn count_in(&mut self, operation: &Operation) {
         self.backlog += operation.inputs.len();
         self.backlog_bytes += operation.payload_bytes();

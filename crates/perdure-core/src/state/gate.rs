@@ -100,7 +100,7 @@ impl Gate {
             }
             None => drop(self.withdrawn.insert(claim.claim())),
         }
-        if self.withdrawn.len() * 2 > self.waiting {
+        if self.withdrawn.len() * 2 > self.waiting + self.lanes.len() {
             let withdrawn = std::mem::take(&mut self.withdrawn);
             self.waiting = self.waiting.saturating_sub(withdrawn.len());
             self.change_all(|lane| {

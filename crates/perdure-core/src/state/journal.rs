@@ -36,8 +36,6 @@ pub enum Entry {
         calls: u64,
         #[n(2)]
         randoms: u64,
-        #[n(3)]
-        detached: Vec<CallId>,
     },
 }
 

@@ -14,6 +14,8 @@ use crate::{
 pub struct Partition<L> {
     pub head: Head,
     pub runs: KeyMap<Box<Resident<L>>>,
+    /// Holds every run whose row may differ from its last frozen one, so a list need not look at all.
+    pub(crate) relisted: Vec<Key>,
     /// Whether each event goes through the replay checker, which is slow.
     pub is_checked: bool,
 }
@@ -59,6 +61,7 @@ pub struct Resident<L> {
     pub(crate) stored_wake: Option<Millis>,
     /// Its stage in that checkpoint, if it was there.
     pub(crate) stored_stage: Option<Stage>,
+    pub(crate) is_relisted: bool,
     pub local: L,
 }
 
@@ -95,12 +98,14 @@ impl<L: Default> Partition<L> {
     }
 
     pub fn from_head(head: Head) -> Self {
-        Self { head, runs: KeyMap::default(), is_checked: false }
+        Self { head, runs: KeyMap::default(), relisted: Vec::new(), is_checked: false }
     }
 
     pub(crate) fn create(&mut self, key: Key, mut run: Run) -> &mut Resident<L> {
         run.suspicion.counted = self.head.crashes;
+        self.relisted.push(key.clone());
         let resident = self.install(key, run);
+        resident.is_relisted = true;
         (resident.changed, resident.stored_wake, resident.stored_stage) = (true, None, None);
         resident
     }
@@ -113,6 +118,7 @@ impl<L: Default> Partition<L> {
             run,
             changed: false,
             is_purged: false,
+            is_relisted: false,
             stored_wake,
             stored_stage,
             local: L::default(),

@@ -67,6 +67,14 @@ impl Driver {
         Some(running)
     }
 
+    /// The attempt has ended, and its result is still on its way to the log.
+    pub(super) fn stop_timing(&mut self, AttemptId { step, serial }: AttemptId) {
+        let running = self.steps.running.get_mut(&step).filter(|running| running.serial == serial);
+        if let Some(at) = running.and_then(|running| running.watch.take()?.check_at) {
+            self.steps.checks.remove(&(at, step));
+        }
+    }
+
     pub(super) fn abandon_step(&mut self, id: StepId) {
         if let Some(running) = self.let_go(id) {
             running.stop.abandon();

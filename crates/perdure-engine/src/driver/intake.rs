@@ -3,8 +3,6 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use perdure_core::Content;
-
 use super::Driver;
 use super::staging::Bulky;
 use crate::{Ask, Refusal, Request};
@@ -37,16 +35,13 @@ fn bytes(request: &Request) -> usize {
     request.ask.payloads().map(|payload| payload.len()).sum()
 }
 
-fn is_letter(request: &Request) -> bool {
-    matches!(&request.ask, Ask::Send(letter) if matches!(letter.content, Content::Post(..) | Content::Operate(_)))
-}
-
 impl Driver {
     pub(super) fn on_request(&mut self, request: Request) {
         // A purge adds to the next checkpoint. What stops a run never waits, as it makes room.
-        let is_letter = is_letter(&request);
+        let is_letter = request.ask.is_letter();
         let adds_work = is_letter || matches!(request.ask, Ask::Start { .. } | Ask::Purge { .. });
-        let is_in_line = is_letter && (self.intake.letters > 0 || self.commits.is_far_behind());
+        let is_in_line = self.staging.is_full()
+            || (is_letter && (self.intake.letters > 0 || self.commits.is_far_behind()));
         if let Some(refusal) = self.refusal_of_requests() {
             let _ = request.reply.send(Err(refusal));
         } else if !adds_work || (!is_in_line && self.partitions.get(&request.run).is_some()) {
@@ -64,7 +59,7 @@ impl Driver {
         !(self.commits.is_far_behind()
             || self.checkpoints.is_far_behind(&self.settings, self.staging.recent_bytes())
             || self.is_short_of_memory()
-            || self.staging.queued_bytes() > MAX_WAITING_BYTES
+            || self.staging.is_full()
             || self.loading.len() >= ADMITTED_AT_ONCE)
     }
 
@@ -79,7 +74,7 @@ impl Driver {
             && let Some(request) = self.intake.waiting.pop_front()
         {
             self.intake.bytes -= bytes(&request);
-            self.intake.letters -= usize::from(is_letter(&request));
+            self.intake.letters -= usize::from(request.ask.is_letter());
             match &blockage {
                 Some(refusal) => drop(request.reply.send(Err(refusal.clone()))),
                 None => self.take_in(Bulky::Request(request)),

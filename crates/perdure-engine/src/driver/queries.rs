@@ -39,8 +39,7 @@ impl Driver {
         let (query, reply) =
             self.queries.is_ready().then(|| self.queries.waiting.pop_front())??;
         let (frozen, open) = self.checkpoints.unstored();
-        let residents = self.partitions.0.iter().flat_map(|partition| partition.runs.values());
-        let live = residents.flat_map(|resident| resident.relistings());
+        let live = self.partitions.0.iter_mut().flat_map(|partition| partition.relistings());
         let live = Arc::new(live.filter(|change| query.matches(change.row())).collect());
         self.queries.held_checkpoint = Some(open.number());
         Some(Job::Search(Box::new(Search {

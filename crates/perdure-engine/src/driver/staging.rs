@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use perdure_core::Payload;
+use perdure_core::{Key, KeyMap, Payload};
 
 use super::Driver;
 use crate::job::turn::TurnEnd;
@@ -19,6 +19,10 @@ const EVENT_FOLLOWS_WITHIN: Duration = Duration::from_millis(10);
 /// before that would store it twice.
 const TURN_FOLLOWS_WITHIN: Duration = Duration::from_millis(250);
 
+/// Past these, requests wait for room.
+const MAX_QUEUED: usize = 10_000;
+const MAX_QUEUED_BYTES: usize = 256 << 20;
+
 /// An input that is handled once its payloads are written.
 pub(super) enum Bulky {
     Request(Request),
@@ -30,6 +34,8 @@ pub(super) enum Bulky {
 pub(super) struct Staging {
     queue: VecDeque<(Bulky, Vec<Payload>)>,
     queued_bytes: usize,
+    /// How many signals and operations are queued for each run. Later ones must not overtake them.
+    letters: KeyMap<usize>,
     /// How much of the first input's last payload is written, once that input has begun.
     progress: Option<usize>,
     /// The batch that has the last piece.
@@ -42,8 +48,8 @@ pub(super) struct Staging {
 }
 
 impl Staging {
-    pub fn queued_bytes(&self) -> usize {
-        self.queued_bytes
+    pub fn is_full(&self) -> bool {
+        self.queued_bytes > MAX_QUEUED_BYTES || self.queue.len() > MAX_QUEUED
     }
 
     pub fn recent_bytes(&self) -> usize {
@@ -69,6 +75,14 @@ fn size(payloads: &[Payload]) -> usize {
 }
 
 impl Bulky {
+    fn letter_to(&self) -> Option<&Key> {
+        if let Self::Request(request) = self {
+            request.ask.is_letter().then_some(&request.run)
+        } else {
+            None
+        }
+    }
+
     #[inline]
     fn payloads_over(&self, limit: usize) -> Vec<Payload> {
         let is_large = |payload: &&Payload| payload.len() > limit;
@@ -89,8 +103,18 @@ impl Driver {
     #[inline]
     pub(super) fn take_in(&mut self, input: Bulky) {
         let payloads = input.payloads_over(self.settings.piece_bytes);
-        if payloads.is_empty() || !self.is_working() || self.commits.full_disk().is_some() {
+        let is_behind = !self.staging.letters.is_empty()
+            && input.letter_to().is_some_and(|key| self.staging.letters.contains_key(key));
+        if (payloads.is_empty() && !is_behind)
+            || !self.is_working()
+            || self.commits.full_disk().is_some()
+        {
             return self.handle_bulky(input);
+        }
+        if let Some(key) = input.letter_to() {
+            *self.staging.letters.entry(key.clone()).or_default() += 1;
+        } else if let Bulky::Attempt(end) = &input {
+            self.stop_timing(end.id);
         }
         self.staging.queued_bytes += size(&payloads);
         self.staging.queue.push_back((input, payloads));
@@ -134,9 +158,17 @@ impl Driver {
             staging.written.extend(payloads.pop());
         }
         if payloads.is_empty() {
-            let (input, _) = staging.queue.pop_front().expect("it was just seen");
             (staging.progress, staging.last_ended) = (None, self.now.steady);
             self.reach(Rare::PayloadWrittenInPieces);
+        }
+        while self.staging.queue.front().is_some_and(|(_, payloads)| payloads.is_empty())
+            && let Some((input, _)) = self.staging.queue.pop_front()
+        {
+            if let Some(key) = input.letter_to()
+                && let Some(count) = self.staging.letters.remove(key).filter(|count| *count > 1)
+            {
+                self.staging.letters.insert(key.clone(), count - 1);
+            }
             self.handle_bulky(input);
         }
     }
@@ -144,6 +176,7 @@ impl Driver {
     /// The log takes no more for now, so nothing is gained by waiting.
     pub(super) fn stop_staging(&mut self) {
         (self.staging.progress, self.staging.queued_bytes) = (None, 0);
+        self.staging.letters.clear();
         for (input, _) in std::mem::take(&mut self.staging.queue) {
             match (input, self.refusal_of_requests().or_else(|| self.commits.full_disk())) {
                 (Bulky::Request(request), Some(refusal)) => drop(request.reply.send(Err(refusal))),

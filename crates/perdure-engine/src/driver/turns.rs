@@ -207,6 +207,12 @@ fn code(
         version: run.version(),
         generation: extra.map_or(0, |extra| extra.generation),
         first_call: extra.map_or(0, |extra| extra.first_call),
+        unsettled: run
+            .pending
+            .iter()
+            .take_while(|_| run.journal.is_cut())
+            .map(|(call, _)| call)
+            .collect(),
         patches: extra.map(|extra| extra.patches.clone()).unwrap_or_default(),
     };
     Code::Fresh(Box::new(activation), history.map(Box::new))

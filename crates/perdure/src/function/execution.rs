@@ -34,7 +34,17 @@ pub(crate) struct Execution {
 impl Execution {
     pub fn begin(
         item: &'static Item,
-        Activation { key, incarnation, input, accepted, generation, first_call, patches, .. }: Activation,
+        Activation {
+            key,
+            incarnation,
+            input,
+            accepted,
+            generation,
+            first_call,
+            patches,
+            unsettled,
+            ..
+        }: Activation,
         registry: Arc<Registry>,
         mailbox: Mailbox,
     ) -> Result<Self, String> {
@@ -46,7 +56,7 @@ impl Execution {
             generation,
             registry,
             mailbox,
-            ledger: Mutex::new(Ledger::new(first_call, patches)),
+            ledger: Mutex::new(Ledger::new(first_call, patches, unsettled)),
             is_woken: AtomicBool::new(true),
             is_over: AtomicBool::new(false),
         });
@@ -113,6 +123,7 @@ impl Execution {
                 Ok(_) if next_input.is_some() => {
                     drop(ledger);
                     self.body = Box::pin(std::future::pending());
+                    self.scope.ledger.lock().renew_promises();
                     self.finish(next_input.map(Ok));
                     break;
                 }
@@ -184,8 +195,8 @@ impl Coroutine for Execution {
         match entry {
             Entry::Turn(now) => self.begin_turn(now, true),
             Entry::Refused(..) => Ok(()),
-            Entry::Folded { round, calls, randoms, detached } => {
-                self.scope.ledger.lock().replay_fold(round, calls, randoms, detached).ok_or_else(|| {
+            Entry::Folded { round, calls, randoms } => {
+                self.scope.ledger.lock().replay_fold(round, calls, randoms).ok_or_else(|| {
                     format!("{} has changed or is not deterministic: it does not wait for the loop that its journal has", self.scope.item)
                 })
             }

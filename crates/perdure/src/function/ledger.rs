@@ -56,6 +56,8 @@ pub(super) struct Rare {
     pub read: Vec<Text>,
     /// The entities that unsettled calls are to.
     pub asked: foldhash::HashMap<CallId, Key>,
+    /// The calls that were unsettled when the replay began, the latest first.
+    unsettled: Vec<CallId>,
     pub section: Option<Section>,
     pub looping: Option<Looping>,
     pub undos: Undos,
@@ -92,9 +94,10 @@ impl std::fmt::Display for Called {
 }
 
 impl Ledger {
-    pub fn new(first_call: CallId, patches: Vec<(Text, CallId)>) -> Self {
+    pub fn new(first_call: CallId, patches: Vec<(Text, CallId)>, unsettled: Vec<CallId>) -> Self {
         let mut ledger = Self { made: first_call, ..Self::default() };
         patches.into_iter().for_each(|(name, from)| ledger.rare().patches.take(name, from));
+        unsettled.into_iter().rev().for_each(|call| ledger.rare().unsettled.push(call));
         ledger
     }
 
@@ -320,18 +323,14 @@ impl Ledger {
     }
 
     /// Jumps to where the loop was when the rounds since its mark were dropped.
-    pub fn replay_fold(
-        &mut self,
-        round: CallId,
-        calls: CallId,
-        randoms: u64,
-        detached: Vec<CallId>,
-    ) -> Option<()> {
+    pub fn replay_fold(&mut self, round: CallId, calls: CallId, randoms: u64) -> Option<()> {
         let marked = self.rare().looping.as_mut()?.jump(round, calls);
         let promise = self.promises.remove(&marked).filter(|_| self.unrecorded.is_empty())?;
-        self.promises.retain(|_, state| !matches!(state, State::Detached));
         self.promises.insert(round, promise);
-        self.promises.extend(detached.into_iter().map(|call| (call, State::Detached)));
+        // A cancellation must still find the calls that the dropped rounds left unawaited.
+        while let Some(call) = self.rare().unsettled.pop_if(|call| *call < calls) {
+            self.promises.entry(call).or_insert(State::Detached);
+        }
         (self.made, self.sealed, self.randoms) = (calls, calls, randoms);
         Some(())
     }
@@ -344,10 +343,6 @@ impl Ledger {
             && let Some(Call::Round(round)) = self.unrecorded.get_mut(index as usize)
         {
             (round.folds, round.randoms) = (looping.close_round(made), self.randoms);
-            let detached =
-                self.promises.iter().filter(|(_, state)| matches!(state, State::Detached));
-            round.detached = detached.map(|(call, _)| *call).collect();
-            round.detached.sort();
         }
     }
 

@@ -8,7 +8,7 @@ use std::ops::ControlFlow;
 use std::pin::pin;
 use std::task::Poll;
 
-use perdure_core::{Call, CallId, Failure, Round};
+use perdure_core::{Call, CallId, Failure, Round, Text};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -52,7 +52,7 @@ impl Looping {
 }
 
 impl Ledger {
-    fn renew_promises(&mut self) {
+    pub fn renew_promises(&mut self) {
         let read = std::mem::take(&mut self.rare().read);
         if !read.is_empty() {
             self.record(Call::Renew(read), Called::plain("the end of a round"));
@@ -64,6 +64,22 @@ impl Ledger {
         if let Some(looping) = self.rare.as_mut().and_then(|rare| rare.looping.as_mut()) {
             looping.can_fold &= looping.is_inside;
         }
+    }
+}
+
+/// The promises that a loop's round has read. They are in the ledger for as long as its code runs.
+struct Read<'a> {
+    scope: &'a Scope,
+    names: Vec<Text>,
+}
+
+/// A round that is cut short leaves them to whatever encloses the loop.
+impl Drop for Read<'_> {
+    fn drop(&mut self) {
+        self.scope
+            .own_ledger()
+            .iter_mut()
+            .for_each(|ledger| ledger.rare().read.append(&mut self.names));
     }
 }
 
@@ -91,12 +107,8 @@ impl<'a> Saving<'a> {
 
     /// Returns the state as it was recorded. On replay that is a later round's.
     async fn save<S: Serialize + DeserializeOwned>(&self, state: S) -> Result<S> {
-        let round = Round {
-            state: json::of("the state of the loop", &state)?,
-            folds: false,
-            randoms: 0,
-            detached: Vec::new(),
-        };
+        let round =
+            Round { state: json::of("the state of the loop", &state)?, folds: false, randoms: 0 };
         drop(state);
         let call = self.0.use_ledger().map(|mut ledger| {
             ledger.rare().patches.begin_round();
@@ -150,8 +162,7 @@ impl Context {
                 }
             }
         });
-        // Each loop has a list of its own, in the ledger for as long as its code runs.
-        let mut read = Vec::new();
+        let mut read = Read { scope: &self.scope, names: Vec::new() };
         let mut enter = |is_inside| {
             saving
                 .iter()
@@ -159,7 +170,7 @@ impl Context {
             self.scope
                 .use_ledger()
                 .iter_mut()
-                .for_each(|ledger| std::mem::swap(&mut ledger.rare().read, &mut read));
+                .for_each(|ledger| std::mem::swap(&mut ledger.rare().read, &mut read.names));
         };
         poll_fn(|task| {
             enter(true);
@@ -193,7 +204,6 @@ impl Context {
                 ledger.note_cancellation();
                 return Err(Error::from_failure(*Failure::cancelled()));
             }
-            ledger.renew_promises();
             let rare = ledger.rare();
             (rare.next_input, rare.notes.continues) = (call.input().cloned(), Some(item.version));
         }

@@ -16,13 +16,14 @@ pub(super) struct Undos {
     pub are_running: bool,
 }
 
-/// What is known of a call that has an undo.
+/// What is known of a call that has an undo: its kind until it has ended, and then its effect.
 #[derive(Clone, Copy, PartialEq)]
 enum Effect {
-    /// A child or an operation that times out goes on, and settles again when it has ended.
-    Open {
-        outlives_timeout: bool,
-    },
+    Step,
+    /// These two go on after a timeout, and settle again when they have ended.
+    Child,
+    Operation,
+    TimedOutChild,
     Possible,
     None,
 }
@@ -30,15 +31,18 @@ enum Effect {
 impl Undos {
     /// Returns whether the call has an undo.
     pub fn note_outcome(&mut self, call: CallId, outcome: &Outcome) -> bool {
-        use FailureKind::{Cancelled, OutcomeUnknown, Terminated, TimedOut};
+        use FailureKind::{Cancelled, OutcomeUnknown, Terminated, TimedOut, Withdrawn};
         let Some(effect) = self.watched.get_mut(&call) else { return false };
-        if let Effect::Open { outlives_timeout } = *effect {
-            *effect = match outcome.as_ref().err().map(|failure| failure.kind) {
-                Some(TimedOut) if outlives_timeout => *effect,
-                None | Some(Cancelled | TimedOut | OutcomeUnknown | Terminated) => Effect::Possible,
-                Some(_) => Effect::None,
-            };
-        }
+        *effect = match (*effect, outcome.as_ref().err().map(|failure| failure.kind)) {
+            (Effect::Possible | Effect::None, _) | (Effect::Operation, Some(TimedOut)) => *effect,
+            (Effect::Child, Some(TimedOut)) => Effect::TimedOutChild,
+            (_, Some(Withdrawn)) => Effect::None,
+            (Effect::TimedOutChild, _)
+            | (_, None | Some(Cancelled | TimedOut | OutcomeUnknown | Terminated)) => {
+                Effect::Possible
+            }
+            (_, Some(_)) => Effect::None,
+        };
         true
     }
 
@@ -65,14 +69,15 @@ impl Context {
         beside: Option<CallId>,
     ) -> Result<()> {
         let mut ledger = self.scope.use_ledger().ok_or_else(foreign)?;
-        let outlives_timeout = match beside.and_then(|call| ledger.unsealed(call)) {
-            Some(Call::Function { name, .. }) => !name.as_bytes().is_empty(),
-            other => matches!(other, Some(Call::Operation { .. })),
+        let effect = match beside.and_then(|call| ledger.unsealed(call)) {
+            Some(Call::Function { name, .. }) if !name.as_bytes().is_empty() => Effect::Child,
+            Some(Call::Operation { .. }) => Effect::Operation,
+            _ => Effect::Step,
         };
         let rare = ledger.rare();
         rare.looping.iter_mut().for_each(Looping::keep_history);
         rare.undos.calls.push((call, called, beside));
-        rare.undos.watched.extend(beside.map(|call| (call, Effect::Open { outlives_timeout })));
+        rare.undos.watched.extend(beside.map(|call| (call, effect)));
         Ok(())
     }
 
@@ -87,7 +92,7 @@ impl Context {
         let effect = |call| self.scope.ledger.lock().rare().undos.watched[&call];
         for (call, called, beside) in undos.into_iter().rev() {
             while let Some(beside) =
-                beside.filter(|beside| matches!(effect(*beside), Effect::Open { .. }))
+                beside.filter(|beside| !matches!(effect(*beside), Effect::Possible | Effect::None))
             {
                 self.scope.ledger.lock().reattach(beside);
                 let _ = Promise::<IgnoredAny>::new(self.scope.clone(), beside, called, false).await;

@@ -321,3 +321,81 @@ async fn a_promise_beside_a_loop_settles_once() -> Result<()> {
     assert!(engine.resolve("r", "approval", 2).await.is_err(), "settled twice");
     Ok(())
 }
+
+#[perdure::function]
+async fn pays_twice(cx: Context, paid: Vec<u32>) -> Result<Vec<u32>> {
+    let (cx, paid) = (&cx, &[paid, vec![cx.promise("approval").await?]].concat());
+    if paid.len() == 2 {
+        return Ok(paid.clone());
+    }
+    cx.repeat((), |()| async move { cx.continue_as_new(pays_twice, paid.clone()).await.map(Break) })
+        .await
+}
+
+#[tokio::test]
+async fn continuing_from_within_a_round_renews_every_promise_that_was_read() -> Result<()> {
+    let engine = TestEngine::open(Engine::builder().register(pays_twice))?;
+    let run = engine.start("r", pays_twice, Vec::new()).await?;
+    for amount in [1, 2] {
+        engine.advance(MS).await?;
+        run.resolve("approval", amount).await?;
+    }
+    assert_eq!(run.result().await?, [1, 2]);
+    Ok(())
+}
+
+#[perdure::function]
+async fn lengths(cx: Context) -> Result<[usize; 2]> {
+    Ok([cx.signal::<String>("text").await?.len(), cx.signal::<String>("text").await?.len()])
+}
+
+#[tokio::test]
+async fn a_small_signal_does_not_overtake_a_large_one() -> Result<()> {
+    let engine = TestEngine::open(Engine::builder().register(lengths))?;
+    let run = engine.start("r", lengths, ()).await?;
+    tokio::try_join!(biased; run.signal("text", "x".repeat(5 << 20)), run.signal("text", "x"))?;
+    assert_eq!(run.result().await?, [5 << 20, 1]);
+    Ok(())
+}
+
+#[perdure::step(at_most_once, attempt_timeout = 1500 * MS)]
+async fn bulky() -> Result<String> {
+    Ok("x".repeat(10 << 20))
+}
+
+#[perdure::function]
+async fn measures(cx: Context) -> Result<usize> {
+    Ok(cx.call(bulky, ()).await?.len())
+}
+
+#[tokio::test]
+async fn a_step_does_not_time_out_while_its_large_result_is_written() -> Result<()> {
+    let builder = Engine::builder().register(bulky).register(measures).commit_delay(200 * MS);
+    assert_eq!(TestEngine::open(builder)?.run("r", measures, ()).await?, 10 << 20);
+    Ok(())
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Forgetful {}
+
+#[perdure::entity(name = "Account")]
+impl Forgetful {}
+
+#[perdure::function]
+async fn adds_under_lock(cx: Context) -> Result<i64> {
+    let _locks = cx.lock([Account::entity("a")]).await?;
+    cx.promise::<()>("go").await?;
+    cx.ask(Account::entity("a").add(1)).await
+}
+
+#[tokio::test]
+async fn a_client_that_waits_behind_a_lock_hears_that_the_entity_has_parked() -> Result<()> {
+    let engine =
+        TestEngine::open(Engine::builder().register(adds_under_lock).entity::<Forgetful>())?;
+    let run = engine.start("r", adds_under_lock, ()).await?;
+    engine.advance(MS).await?;
+    let asked = tokio::time::timeout(PATIENCE, engine.ask(Account::entity("a").add(0)));
+    let (asked, resolved) = tokio::join!(biased; asked, run.resolve("go", ()));
+    assert_error(asked?, ErrorKind::Parked, &["has no operation `add`"]);
+    resolved
+}
