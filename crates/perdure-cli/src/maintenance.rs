@@ -1,12 +1,16 @@
 //! `perdure verify`, `backup` and `restore`.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
 use perdure::Result;
 use perdure::offline::{self, Verified};
+
+use crate::connection::Connection;
+use crate::output::{print, progress};
+
+const COPYING: &str = "{spinner} copied {binary_bytes}";
 
 #[derive(Args)]
 pub struct Verify {
@@ -20,12 +24,14 @@ pub struct Verify {
 
 #[derive(Args)]
 pub struct Backup {
-    /// The directory of the store
+    /// The directory of a store that is not in use, in place of a server
     #[arg(long, value_name = "DIR")]
-    store: PathBuf,
+    store: Option<PathBuf>,
     /// A new or empty directory for the backup
     #[arg(long, value_name = "DIR")]
     to: PathBuf,
+    #[command(flatten)]
+    connection: Connection,
 }
 
 #[derive(Args)]
@@ -39,7 +45,7 @@ pub struct Restore {
 }
 
 pub fn verify(Verify { store, json }: Verify) -> Result<()> {
-    let bar = spinner("{spinner} checked {human_pos} runs")?;
+    let bar = progress("{spinner} checked {human_pos} runs")?;
     let verified = offline::verify(&store, move || bar.inc(1));
     let line = match (&verified, json) {
         (Ok(Verified { unfinished_runs, finished_runs, entities, later_events, .. }), true) => {
@@ -63,12 +69,17 @@ pub fn verify(Verify { store, json }: Verify) -> Result<()> {
         }
         (Err(error), false) => return Err(error.clone()),
     };
-    writeln!(std::io::stdout(), "{line}")?;
+    print(line)?;
     verified.map(drop)
 }
 
-pub fn backup(Backup { store, to }: Backup) -> Result<()> {
-    copy(&store, &to)
+pub async fn backup(Backup { store, to, connection }: Backup) -> Result<()> {
+    if let Some(store) = store {
+        return copy(&store, &to);
+    }
+    let (client, bar) = (connection.client().await?, progress(COPYING)?);
+    client.backup_with_progress(&to, move |bytes| bar.inc(bytes)).await?;
+    print(format_args!("copied the server's store to {to:?}"))
 }
 
 pub fn restore(Restore { store, from }: Restore) -> Result<()> {
@@ -76,13 +87,7 @@ pub fn restore(Restore { store, from }: Restore) -> Result<()> {
 }
 
 fn copy(from: &Path, to: &Path) -> Result<()> {
-    let bar = spinner("{spinner} copied {binary_bytes}")?;
+    let bar = progress(COPYING)?;
     offline::copy(from, to, move |bytes| bar.inc(bytes))?;
-    Ok(writeln!(std::io::stdout(), "copied {from:?} to {to:?}")?)
-}
-
-/// It shows only on a terminal, and goes when it is dropped.
-fn spinner(template: &str) -> Result<ProgressBar> {
-    let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template(template)?);
-    Ok(bar.with_finish(ProgressFinish::AndClear))
+    print(format_args!("copied {from:?} to {to:?}"))
 }

@@ -223,7 +223,7 @@ pub enum FailureKind {
 
 impl Failure {
     /// A message is rewritten with each attempt and shown in each status, so it is kept short.
-    const MAX_MESSAGE_BYTES: usize = 16 << 10;
+    pub const MAX_MESSAGE_BYTES: usize = 16 << 10;
 
     pub fn new(kind: FailureKind, message: impl Into<String>) -> Box<Self> {
         let mut message = message.into();
@@ -285,6 +285,11 @@ pub struct Posted {
 }
 
 impl Delivery {
+    /// Whether someone waits to hear if the function takes this value.
+    pub fn is_awaited_post(&self) -> bool {
+        matches!(self, Self::Posted(posted) if posted.asker != Asker::Nobody)
+    }
+
     #[inline]
     pub fn payload_bytes(&self) -> usize {
         match self {
@@ -296,7 +301,7 @@ impl Delivery {
 }
 
 #[inline]
-pub(crate) fn outcome_bytes(outcome: &Outcome) -> usize {
+pub fn outcome_bytes(outcome: &Outcome) -> usize {
     match outcome {
         Ok(value) => value.len(),
         Err(failure) => {

@@ -24,13 +24,18 @@ const CHILD_MARK: u8 = b'#';
 const MAX_PATH_BYTES: usize = 64;
 
 /// What a key names. Each kind has ids of its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+#[cbor(index_only)]
 pub enum Kind {
+    #[n(0)]
     Run,
     /// Its id is the name of its type, a slash and its key.
+    #[n(1)]
     Entity = 1,
+    #[n(2)]
     Schedule = 2,
     /// Its id is the name of the function or step that it limits.
+    #[n(3)]
     Gate = 3,
 }
 

@@ -18,13 +18,15 @@ mod options;
 mod state;
 
 pub use bytes::{Payload, Shared, Text};
-pub use call::{Call, CallId, Delivery, Failure, FailureKind, Outcome, Posted, Round};
+pub use call::{
+    Call, CallId, Delivery, Failure, FailureKind, Outcome, Posted, Round, outcome_bytes,
+};
 pub use effect::{Effect, Pipelining};
 pub use event::Event;
 pub use key::{Key, KeyMap, Kind, PartitionId};
 pub use listing::{Relisting, Row, Stage};
 pub use message::{Asker, Beginning, Content, Message, Operation, PromiseRef, Ticket, Topic};
-pub use options::{FIRST_VERSION, Limit, Options, Quota, Retry};
+pub use options::{ANY_VERSION, FIRST_VERSION, Limit, Options, Quota, Retry};
 pub use state::{
     Chunk, Claim, Custody, Entity, Entry, Errand, Extra, Failing, Gate, Head, Journal, Mail,
     ParkCause, Parked, Partition, Pending, PendingStep, Resident, Run, WHOLE_RUN,

@@ -13,6 +13,9 @@ pub const MAX_BACKLOG_BYTES: usize = 256 << 20;
 pub const REMEMBERED_REQUESTS: usize = 1000;
 pub const MAX_TAGS: usize = 32;
 
+/// The most runs in one page of a list.
+pub const MAX_PAGE_ROWS: usize = 10_000;
+
 /// Names what the text was, such as "id" or "tag".
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum InvalidId {

@@ -36,7 +36,7 @@ impl PromiseRef {
     }
 }
 
-/// Names a client's request while it waits. It means nothing after a restart.
+/// Names a client's request while it waits, or for as long as its receipt is kept.
 pub type Ticket = u64;
 
 /// Who is told what came of a message.
@@ -131,6 +131,10 @@ pub struct Operation {
     pub under: Option<CallId>,
     #[n(4)]
     pub not_before: Option<Millis>,
+    /// No compiler has checked the method and its input. If they do not fit, the operation fails,
+    /// where any other would park the entity.
+    #[n(5)]
+    pub is_untyped: bool,
 }
 
 impl Operation {
@@ -141,7 +145,14 @@ impl Operation {
     pub const ENDED: &str = "ended";
 
     pub fn signal(method: Text, input: Payload) -> Self {
-        Self { method, inputs: vec![input], is_call: false, under: None, not_before: None }
+        Self {
+            method,
+            inputs: vec![input],
+            is_call: false,
+            under: None,
+            not_before: None,
+            is_untyped: false,
+        }
     }
 
     pub fn payload_bytes(&self) -> usize {
@@ -149,10 +160,24 @@ impl Operation {
     }
 }
 
+impl Topic {
+    /// What the names of the promises that webhooks settle begin with.
+    pub const WEBHOOK: &str = "$webhook:";
+
+    /// The rest of a webhook's name is a secret.
+    pub fn shown_name(&self) -> String {
+        if self.is_webhook() { "webhook".into() } else { self.name.to_string() }
+    }
+
+    pub fn is_webhook(&self) -> bool {
+        self.name.as_bytes().starts_with(Self::WEBHOOK.as_bytes())
+    }
+}
+
 impl std::fmt::Display for Topic {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let word = if self.is_promise { "promise" } else { "signal" };
-        write!(f, "{word} {:?}", self.name.to_string())
+        write!(f, "{word} {:?}", self.shown_name())
     }
 }
 

@@ -5,6 +5,8 @@ use minicbor::{Decode, Encode};
 use crate::{Millis, Text, after};
 
 pub const FIRST_VERSION: u32 = 1;
+/// Stands for the latest version, until the engine has learnt which that is.
+pub const ANY_VERSION: u32 = 0;
 
 #[derive(Clone, Debug, Default, PartialEq, Encode, Decode)]
 #[cbor(map)]
@@ -38,6 +40,9 @@ pub struct Options {
     /// In place of `start_at`. A run's own time may be far ahead of the clock, so it cannot add this.
     #[n(12)]
     pub delay: Option<Millis>,
+    /// Only a worker in this group may run it.
+    #[n(13)]
+    pub group: Option<Text>,
 }
 
 impl Options {
@@ -57,6 +62,7 @@ impl Options {
             is_detached: false,
             tags: Vec::new(),
             delay: None,
+            group: None,
         };
         options.as_deref().unwrap_or(&NONE)
     }

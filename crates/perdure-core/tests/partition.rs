@@ -22,6 +22,7 @@ fn turn(calls: Vec<Call>) -> Event {
         cancels,
         returned,
         notes: None,
+        seen: None,
     })
 }
 

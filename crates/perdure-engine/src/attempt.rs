@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use std::task::{Context, Poll};
 
 use futures_util::task::AtomicWaker;
+use minicbor::{Decode, Encode};
 use parking_lot::Mutex;
 use perdure_core::{
     CallId, Failure, FailureKind, Incarnation, Millis, Outcome, Payload, PromiseRef, Text,
@@ -16,9 +17,11 @@ use tokio::sync::Notify;
 use crate::panic_message;
 
 /// An attempt that has timed out may still end, and must not be taken for the next.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
 pub struct AttemptId {
+    #[n(0)]
     pub(crate) step: (Incarnation, CallId),
+    #[n(1)]
     pub(crate) serial: u64,
 }
 
@@ -41,17 +44,32 @@ pub enum Work {
     Blocking(Box<dyn FnOnce() -> StepResult + Send>),
 }
 
+#[derive(Encode, Decode)]
+#[cbor(flat)]
 pub enum StepResult {
     /// A value, or an error that is not to be retried.
-    Settled(Outcome),
+    #[n(0)]
+    Settled(#[n(0)] Outcome),
+
     /// With the delay that the error asks for.
-    Failed(Box<Failure>, Option<Millis>),
+    #[n(1)]
+    Failed(#[n(0)] Box<Failure>, #[n(1)] Option<Millis>),
+
     /// This code cannot run the step, for this reason.
-    Park(String),
+    #[n(2)]
+    Park(#[n(0)] String),
+
     /// The attempt was dropped, as its stop signal asked.
+    #[n(3)]
     Stopped,
+
     /// The engine began to shut down before the attempt did.
+    #[n(4)]
     Withheld,
+
+    /// The worker that had the attempt has it no more. It may have run.
+    #[n(5)]
+    Lost,
 }
 
 pub struct AttemptEnd {

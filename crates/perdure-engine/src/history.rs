@@ -1,9 +1,11 @@
 //! Reads a journal, wherever its chunks are.
 
+use std::borrow::Cow;
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use perdure_core::checkpoint::layout;
-use perdure_core::{Chunk, Entry, Incarnation, Key, Run, codec};
+use perdure_core::{Chunk, Entry, Incarnation, Key, Payload, Run, codec};
 use perdure_storage::{Error, Store};
 
 use crate::stored;
@@ -12,8 +14,8 @@ use crate::stored;
 pub(crate) struct History {
     key: Key,
     incarnation: Incarnation,
-    stored_chunks: Vec<Range<u64>>,
-    rest: Vec<Chunk>,
+    stored_chunks: VecDeque<Range<u64>>,
+    rest: VecDeque<Chunk>,
 }
 
 impl History {
@@ -36,21 +38,59 @@ impl History {
         }
     }
 
+    /// The number of the next chunk, if any is left.
+    pub fn next_number(&self) -> Option<u64> {
+        self.stored_chunks
+            .front()
+            .map(|range| range.start)
+            .or(self.rest.front().map(|chunk| chunk.number))
+    }
+
+    pub fn skip_to(&mut self, number: u64) {
+        self.stored_chunks.retain(|range| range.end > number);
+        self.stored_chunks.iter_mut().for_each(|range| range.start = range.start.max(number));
+        self.rest.retain(|chunk| chunk.number >= number);
+    }
+
+    fn next_chunk<T>(
+        &mut self,
+        store: &dyn Store,
+        visit: impl FnOnce(Cow<'_, [u8]>) -> T,
+    ) -> Result<Option<T>, Error> {
+        let Some(range) = self.stored_chunks.front_mut() else {
+            return Ok(self.rest.pop_front().map(|chunk| visit(chunk.encode())));
+        };
+        let key = layout::chunk(&self.key, self.incarnation, range.start);
+        range.start += 1;
+        if range.is_empty() {
+            self.stored_chunks.pop_front();
+        }
+        let chunk = stored::required(store, format_args!("the journal of run {}", self.key), &key)?;
+        Ok(Some(visit(chunk.into())))
+    }
+
     /// Reads one chunk at a time, so a journal of any length takes constant memory.
     pub fn read<E: From<Error>>(
-        &self,
+        mut self,
         store: &dyn Store,
         mut visit: impl FnMut(Entry) -> Result<(), E>,
     ) -> Result<(), E> {
-        let what = format_args!("the journal of run {}", self.key);
-        let mut read_chunk = |chunk: &[u8]| {
-            codec::sequence(chunk)
+        let key = self.key.clone();
+        let what = format_args!("the journal of run {key}");
+        let mut read_chunk = |chunk: Cow<'_, [u8]>| {
+            codec::sequence(&chunk)
                 .try_for_each(|entry| visit(stored::understand(store, what, entry)?))
         };
-        for number in self.stored_chunks.iter().cloned().flatten() {
-            let key = layout::chunk(&self.key, self.incarnation, number);
-            read_chunk(&stored::required(store, what, &key)?)?;
-        }
-        self.rest.iter().try_for_each(|chunk| read_chunk(&chunk.encode()))
+        while self.next_chunk(store, &mut read_chunk)?.transpose()?.is_some() {}
+        Ok(())
+    }
+
+    /// The entries of as many whole chunks as make `bytes`.
+    pub fn next_page(&mut self, store: &dyn Store, bytes: usize) -> Result<Payload, Error> {
+        let mut page = Vec::new();
+        while page.len() < bytes
+            && self.next_chunk(store, |chunk| page.extend_from_slice(&chunk))?.is_some()
+        {}
+        Ok(page[..].into())
     }
 }

@@ -2,7 +2,9 @@
 
 use std::any::Any;
 
+use minicbor::{Decode, Encode};
 use perdure_core::event::{EntityWork, Notes};
+use perdure_core::limits::MAX_UNSETTLED_BYTES;
 use perdure_core::{
     Call, CallId, Delivery, Entry, Incarnation, Key, Millis, Outcome, Payload, Text,
 };
@@ -18,21 +20,35 @@ pub trait Host: Send + Sync {
 }
 
 /// What a function needs to run from its first line. For an entity, `input` is its state.
-#[derive(Clone)]
+#[derive(Clone, Encode, Decode)]
 pub struct Activation {
+    #[n(0)]
     pub key: Key,
+
     /// For an entity, a new random number.
+    #[n(1)]
     pub incarnation: Incarnation,
+    #[n(2)]
     pub function: Text,
+    #[n(3)]
     pub input: Payload,
+
     /// Calls below this position may differ from the journal in name and input.
+    #[n(4)]
     pub accepted: CallId,
+    #[n(5)]
     pub version: u32,
+
     /// How often it has continued as new, and the position of its first call since.
+    #[n(6)]
     pub generation: u64,
+    #[n(7)]
     pub first_call: CallId,
+    #[n(8)]
     pub patches: Vec<(Text, CallId)>,
+
     /// If the journal may lack some calls: those that have not settled, in order.
+    #[n(9)]
     pub unsettled: Vec<CallId>,
 }
 
@@ -53,17 +69,53 @@ pub trait Coroutine: Send {
     fn memory(&self) -> usize;
 }
 
+#[derive(Encode, Decode)]
+#[cbor(flat)]
 pub enum Produced {
-    Function(Progressed),
-    Entity(Box<EntityWork>),
+    #[n(0)]
+    Function(#[n(0)] Progressed),
+    #[n(1)]
+    Entity(#[n(0)] Box<EntityWork>),
 }
 
+#[derive(Encode, Decode)]
 pub struct Progressed {
+    #[n(0)]
     pub calls: Vec<Call>,
+
     /// In ascending order.
+    #[n(1)]
     pub cancels: Vec<CallId>,
+    #[n(2)]
     pub returned: Option<Outcome>,
+    #[n(3)]
     pub notes: Option<Box<Notes>>,
+}
+
+impl Produced {
+    /// A larger turn would only end the connection, and be tried again for ever.
+    #[inline]
+    pub(crate) fn check_size(&self) -> Result<(), String> {
+        let bytes: usize = match self {
+            Self::Function(Progressed { calls, .. }) => calls.iter().map(Call::payload_bytes).sum(),
+            Self::Entity(work) => {
+                let sent = work.sends.iter().flat_map(|message| message.content.payloads());
+                sent.chain(work.results.iter().flatten()).map(|payload| payload.len()).sum()
+            }
+        };
+        match bytes <= MAX_UNSETTLED_BYTES {
+            true => Ok(()),
+            false => Err(format!(
+                "what it sends in one turn adds up to {bytes} bytes, and the limit is 1 GiB; await some calls before making more"
+            )),
+        }
+    }
+
+    /// Whether the function has returned, so that its future is of no more use.
+    #[inline]
+    pub(crate) fn is_last(&self) -> bool {
+        matches!(self, Self::Function(Progressed { returned: Some(_), .. }))
+    }
 }
 
 /// The text of a caught panic.

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
@@ -21,20 +22,29 @@ struct Shared {
 struct Queue {
     inputs: VecDeque<Input>,
     closed: Option<Refusal>,
+    waker: Option<Waker>,
 }
 
 impl Mailbox {
+    #[inline]
     pub fn send(&self, input: Input) {
+        self.send_all([input]);
+    }
+
+    #[inline]
+    pub fn send_all(&self, inputs: impl IntoIterator<Item = Input>) {
         let mut queue = self.0.queue.lock();
         if let Some(refusal) = queue.closed.clone() {
             // The input may own a function's future, whose destructors may send.
             drop(queue);
-            return input.refuse(&refusal);
+            return inputs.into_iter().for_each(|input| input.refuse(&refusal));
         }
-        queue.inputs.push_back(input);
-        let was_empty = queue.inputs.len() == 1;
+        let (was_empty, waker) = (queue.inputs.is_empty(), queue.waker.take());
+        queue.inputs.extend(inputs);
         drop(queue);
-        if was_empty {
+        if let Some(waker) = waker {
+            waker.wake();
+        } else if was_empty {
             self.0.filled.notify_one();
         }
     }
@@ -55,6 +65,13 @@ impl Mailbox {
         if queue.inputs.is_empty() {
             self.0.filled.wait_for(&mut queue, timeout);
         }
+    }
+
+    /// For a thread that waits for a socket too.
+    pub fn poll_filled(&self, context: &Context<'_>) -> Poll<()> {
+        let mut queue = self.0.queue.lock();
+        queue.waker = queue.inputs.is_empty().then(|| context.waker().clone());
+        if queue.inputs.is_empty() { Poll::Pending } else { Poll::Ready(()) }
     }
 
     /// Refuses what is queued, and whatever is sent from now on.

@@ -109,26 +109,54 @@ pub fn copy_checkpoint(
     copy: &mut Storage,
     progress: &mut dyn FnMut(u64),
 ) -> Result<LogPosition> {
-    copy.log.replay(None, &mut |_| Ok(()))?;
-    let log_position = copy.log.append(&[])?.position;
-    let (mut writes, mut bytes): (Vec<Write>, _) = (Vec::new(), 0);
+    let mut copier = Copier::new(copy)?;
     stored::scan(source, &[], &[], |key, value| {
-        let mut value = value.to_vec();
-        if key == layout::MANIFEST {
-            let manifest = stored::understand(source, "the manifest", codec::decode(&value))?;
-            let fingerprint = copy.identity.fingerprint;
-            value = codec::encode(&Manifest { fingerprint, log_position, ..manifest });
-        }
-        bytes += key.len() + value.len();
         progress((key.len() + value.len()) as u64);
-        writes.push((key.to_vec(), Some(value.into())));
-        if bytes >= COPIED_AT_ONCE {
-            copy.store.write(&std::mem::take(&mut writes), 0)?;
-            bytes = 0;
-        }
-        Ok(ControlFlow::Continue(()))
+        copier.add(key, value).map(ControlFlow::Continue)
     })?;
-    copy.store.write(&writes, 0).map(|()| log_position)
+    copier.finish()
+}
+
+/// Fills new storage with the keys and values of a checkpoint, which come in order.
+pub struct Copier<'a> {
+    copy: &'a Storage,
+    log_position: LogPosition,
+    writes: Vec<Write<'static>>,
+    bytes: usize,
+}
+
+impl<'a> Copier<'a> {
+    pub fn new(copy: &'a mut Storage) -> Result<Self> {
+        copy.log.replay(None, &mut |_| Ok(()))?;
+        let log_position = copy.log.append(&[])?.position;
+        Ok(Self { copy, log_position, writes: Vec::new(), bytes: 0 })
+    }
+
+    pub fn add(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
+        let Storage { store, identity, .. } = self.copy;
+        let value = match key {
+            layout::MANIFEST => {
+                let manifest = stored::understand(&**store, "the manifest", codec::decode(value))?;
+                codec::encode(&Manifest {
+                    fingerprint: identity.fingerprint,
+                    log_position: self.log_position,
+                    ..manifest
+                })
+            }
+            _ => value.to_vec(),
+        };
+        self.bytes += key.len() + value.len();
+        self.writes.push((key.to_vec(), Some(value.into())));
+        if self.bytes >= COPIED_AT_ONCE {
+            store.write(&std::mem::take(&mut self.writes), 0)?;
+            self.bytes = 0;
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<LogPosition> {
+        self.copy.store.write(&self.writes, 0).map(|()| self.log_position)
+    }
 }
 
 /// Copies a store that is not in use. The copy's checkpoint includes the log's tail.

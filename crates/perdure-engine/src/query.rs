@@ -3,21 +3,35 @@
 use minicbor::{Decode, Encode};
 use perdure_core::{Key, Kind, Millis, Row, Stage, Text};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct Query {
+    #[n(0)]
     pub kind: Kind,
+    #[n(1)]
     pub namespace: Text,
+
     /// Any of these. None means all.
+    #[n(2)]
     pub stages: Vec<Stage>,
+    #[n(3)]
     pub function: Option<Text>,
+    #[n(4)]
     pub prefix: Text,
+
     /// All of these.
+    #[n(5)]
     pub tags: Vec<Text>,
+
     /// When the run was started, with both ends included.
+    #[n(6)]
     pub since: Millis,
+    #[n(7)]
     pub until: Millis,
+    #[n(8)]
     pub after: Option<Cursor>,
+
     /// The most rows to return. Without it, they are counted.
+    #[n(9)]
     pub limit: Option<usize>,
 }
 
@@ -33,10 +47,13 @@ pub enum Cursor {
 }
 
 /// The work for a page is bounded, so it may be short or empty and still have a next.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Encode, Decode)]
 pub struct Page {
+    #[n(0)]
     pub rows: Vec<Row>,
+    #[n(1)]
     pub count: u64,
+    #[n(2)]
     pub next: Option<Cursor>,
 }
 

@@ -1,7 +1,8 @@
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use perdure_core::{Limit, Pipelining, Text};
+use perdure_core::Pipelining;
+
+use crate::Skill;
 
 /// Tuning. None of it changes what is stored, so a store opens under any settings.
 #[derive(Clone, Debug)]
@@ -11,8 +12,12 @@ pub struct Settings {
     pub memory: u64,
     /// How many steps run at once. One run may take half.
     pub max_steps: usize,
-    /// The limits of functions and steps, by name.
-    pub limits: BTreeMap<Text, Limit>,
+    /// The code that the host has.
+    pub skills: Vec<Skill>,
+    /// Whether other work waits for a worker. Else it parks.
+    pub takes_workers: bool,
+    /// How long receipts are kept for clients that may repeat a request.
+    pub receipt_life: Duration,
     /// A checkpoint begins after this much log, this many events, or this long without either.
     pub checkpoint_bytes: u64,
     pub checkpoint_events: u64,
@@ -30,6 +35,8 @@ pub struct Settings {
     pub few_runs: usize,
     /// A larger payload goes to the log in pieces of this size, one in each batch.
     pub piece_bytes: usize,
+    /// A journal goes to a worker or a client in pages of about this size.
+    pub page_bytes: usize,
     /// Added to each commit, to stand in for slower storage.
     pub commit_delay: Duration,
 }
@@ -45,12 +52,15 @@ impl Default for Settings {
             checkpoint_idle: Duration::from_secs(30),
             retention: None,
             checks_replay: false,
-            limits: BTreeMap::new(),
+            skills: Vec::new(),
+            takes_workers: false,
+            receipt_life: Duration::from_secs(600),
             skips_time: false,
             replays_always: false,
             clock_offset: 0,
             few_runs: 32,
             piece_bytes: 1 << 20,
+            page_bytes: 256 << 10,
             commit_delay: Duration::ZERO,
         }
     }

@@ -32,55 +32,16 @@
 //!     engine.shutdown().await
 //! }
 //! ```
-#![warn(missing_docs)]
+//!
+//! # Features
+//!
+//! - `remote`: `Worker` and `Client::connect`, which run the same functions against `perdure serve`.
+//! - `server`: the module `server`, with which a program serves its own engine.
 
-// The attributes name this crate, and the schedules use one.
-extern crate self as perdure;
-
-mod definition;
-mod engine;
-mod entity;
-mod error;
-mod function;
-mod json;
-mod limit;
-pub mod offline;
-mod options;
-mod registry;
-mod retry;
-mod schedule;
-mod step;
-pub mod testing;
-mod time;
-
-pub use definition::{Callable, Function};
-pub use engine::{
-    Engine, EngineBuilder, Filter, Follow, Metrics, Page, Request, Run, RunSummary, Sending,
-    StandalonePromise, Start,
-};
-pub use entity::{Entity, EntityContext, EntityId, EntityRef, Operation};
-pub use error::{Error, ErrorKind, Result};
-pub use function::{
-    Context, Either, JoinAll, Locking, Locks, Map, MapProgress, Promise, RaceAll, TryJoinAll,
-};
-pub use limit::Limit;
-pub use perdure_core::{Pipelining, Stage};
-pub use perdure_engine::{EntityStatus, PendingCall, RunState, Status, Waiting};
-pub use perdure_macros::{entity, function, step};
-pub use retry::Retry;
-pub use schedule::{CatchUp, Overlap, Schedule, ScheduleStatus};
-pub use step::StepContext;
-
-/// What the attributes expand to. It may change in any release.
-#[doc(hidden)]
-pub mod __private {
-    pub use crate::definition::{
-        Code, Definition, IsFunction, IsStep, Item, Returns, UseCxCallOrEngineStart, check_input,
-    };
-    pub use crate::entity::{Applied, apply};
-    pub use crate::function::begin;
-    pub use crate::step::{async_step, blocking_step};
-}
+pub use perdure_sdk::*;
+#[cfg(feature = "server")]
+#[doc(inline)]
+pub use perdure_server as server;
 
 /// One item for each page, so that a failure names its page and line.
 #[cfg(doctest)]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
-use perdure::{Context, Engine, EngineBuilder, ErrorKind, Result, StepContext};
+use perdure::{Client, Context, EngineBuilder, ErrorKind, Result, StepContext};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
@@ -23,13 +23,13 @@ const OFFERED_PER_SECOND: f64 = 50_000.0;
 /// What the steps of these workloads share with the bench.
 #[derive(Clone, Default)]
 pub struct Gate {
-    is_open: watch::Sender<bool>,
-    arrived: Arc<AtomicU64>,
+    pub is_open: watch::Sender<bool>,
+    pub arrived: Arc<AtomicU64>,
     passed: Arc<AtomicU64>,
 }
 
 impl Gate {
-    async fn until(counter: &AtomicU64, count: u64) {
+    pub async fn until(counter: &AtomicU64, count: u64) {
         while counter.load(Ordering::Relaxed) < count {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
@@ -102,22 +102,22 @@ fn millis(duration: Duration) -> f64 {
 
 /// Small runs, one at a time, for as long as `work` takes. They are what the report's figures are of.
 async fn beside_small_runs<T>(
-    engine: &Engine,
+    client: &Client,
     work: impl Future<Output = Result<T>>,
 ) -> Result<(Measured, T)> {
     let load = Load { workload: Workload::Hello3, concurrency: 1, length: None, runs: u64::MAX };
-    load.apply_until(engine, work).await
+    load.apply_until(client, work).await
 }
 
 pub async fn long_run(bench: &mut Bench<'_>, steps: u64) -> Result<(Measured, Extra)> {
     let (id, tenth, began) = (new_id(), steps.div_ceil(20) * 2, Instant::now());
-    bench.engine.start(&id, long, tenth).await?;
+    bench.client.start(&id, long, tenth).await?;
     Gate::until(&bench.gate.arrived, 1).await;
     let measured = Measured::of_one(began.elapsed())?;
     bench.reopen().await?;
     bench.gate.is_open.send_replace(true);
     let replay = Instant::now();
-    let (sum, times) = bench.engine.run(&id, long, tenth).await?;
+    let (sum, times) = bench.client.run(&id, long, tenth).await?;
     let replay = replay.elapsed();
     check(sum == tenth * 5)?;
     let per_step = |at: usize| {
@@ -146,15 +146,15 @@ pub async fn prepare_backlog(bench: &Bench<'_>, workload: Workload, runs: u64) -
             length: None,
             runs: runs.div_ceil(10),
         };
-        pace.apply(&bench.engine).await?;
+        pace.apply(&bench.client).await?;
         until = Some(SystemTime::now() + began.elapsed() * 20 + Duration::from_secs(2));
     }
     let mut starts = JoinSet::<Result<()>>::new();
-    for client in 0..runs.min(2000) {
-        let engine = bench.engine.clone();
+    for first in 0..runs.min(2000) {
+        let client = bench.client.clone();
         starts.spawn(async move {
-            for _ in (client..runs).step_by(2000) {
-                engine.start(new_id(), wait, until).await?;
+            for _ in (first..runs).step_by(2000) {
+                client.start(new_id(), wait, until).await?;
             }
             Ok(())
         });
@@ -195,7 +195,7 @@ pub async fn drain(bench: &Bench<'_>, runs: u64) -> Result<(Measured, Extra)> {
         Gate::until(&bench.gate.passed, runs).await;
         Ok(())
     };
-    let (measured, ()) = beside_small_runs(&bench.engine, drained).await?;
+    let (measured, ()) = beside_small_runs(&bench.client, drained).await?;
     check(bench.gate.passed.load(Ordering::Relaxed) == runs)?;
     let drained = runs as f64 / measured.elapsed.as_secs_f64();
     Ok((measured, vec![("drained_per_second", drained)]))
@@ -211,11 +211,11 @@ pub async fn payload(bench: &Bench<'_>, runs: u64) -> Result<(Measured, Extra)> 
     plain.sort();
     let large_runs = async {
         for _ in 0..runs {
-            check(bench.engine.run(new_id(), large, ()).await? == PAYLOAD_BYTES - 2)?;
+            check(bench.client.run(new_id(), large, ()).await? == PAYLOAD_BYTES - 2)?;
         }
-        bench.engine.checkpoint().await
+        bench.client.checkpoint().await
     };
-    let (measured, ()) = beside_small_runs(&bench.engine, large_runs).await?;
+    let (measured, ()) = beside_small_runs(&bench.client, large_runs).await?;
     let each = millis(measured.elapsed) / runs as f64;
     Ok((measured, vec![("large_run_ms", each), ("plain_write_and_sync_ms", millis(plain[2]))]))
 }
@@ -226,9 +226,9 @@ pub async fn overload(bench: &Bench<'_>, length: Duration) -> Result<(Measured, 
     let (mut offered, mut refused, mut most_waiting) = (0.0, 0.0, 0);
     while began.elapsed() < length {
         while offered < began.elapsed().as_secs_f64() * OFFERED_PER_SECOND {
-            let (engine, asked) = (bench.engine.clone(), Instant::now());
+            let (client, asked) = (bench.client.clone(), Instant::now());
             callers.spawn(
-                async move { engine.run(new_id(), slow, ()).await.map(|()| asked.elapsed()) },
+                async move { client.run(new_id(), slow, ()).await.map(|()| asked.elapsed()) },
             );
             offered += 1.0;
         }

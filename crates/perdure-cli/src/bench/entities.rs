@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use perdure::{Context, Engine, EngineBuilder, EntityContext, Error, Result};
+use perdure::{Client, Context, EngineBuilder, EntityContext, Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::check;
@@ -57,16 +57,16 @@ async fn transfer(cx: Context, from: u32, to: u32, amount: i64) -> Result<bool> 
     paid.await.and(received.await).map(|()| true)
 }
 
-pub async fn run_transfer(engine: &Engine, id: &str) -> Result<bool> {
+pub async fn run_transfer(client: &Client, id: &str) -> Result<bool> {
     let from = fastrand::u32(..ACCOUNTS);
     let to = (from + fastrand::u32(1..ACCOUNTS)) % ACCOUNTS;
-    engine.run(id, transfer, (from, to, fastrand::i64(1..=100))).await
+    client.run(id, transfer, (from, to, fastrand::i64(1..=100))).await
 }
 
-pub async fn bank(engine: &Engine, load: Load) -> Result<(Measured, Extra)> {
-    let (measured, mut balances) = (load.apply(engine).await?, Vec::new());
+pub async fn bank(client: &Client, load: Load) -> Result<(Measured, Extra)> {
+    let (measured, mut balances) = (load.apply(client).await?, Vec::new());
     for number in 0..ACCOUNTS {
-        balances.push(engine.ask(Account::entity(number.to_string()).balance()).await?);
+        balances.push(client.ask(Account::entity(number.to_string()).balance()).await?);
     }
     check(balances.iter().sum::<i64>() == 0 && balances.iter().any(|balance| *balance != 0))?;
     Ok((measured, Extra::new()))
@@ -116,13 +116,13 @@ async fn count_words(cx: Context, pages: Vec<String>) -> Result<()> {
     cx.try_join_all(pages.into_iter().map(|page| cx.ask(mapper().map(page)))).await.map(drop)
 }
 
-pub async fn run_count(engine: &Engine, id: &str) -> Result<bool> {
-    engine.run(id, count_words, PAGES.get().cloned().unwrap_or_default()).await.map(|()| true)
+pub async fn run_count(client: &Client, id: &str) -> Result<bool> {
+    client.run(id, count_words, PAGES.get().cloned().unwrap_or_default()).await.map(|()| true)
 }
 
 /// Each run counts the text once more. The time ends when the reducers have had every word.
 pub async fn wordcount(
-    engine: &Engine,
+    client: &Client,
     load: Load,
     text: Option<&std::path::Path>,
 ) -> Result<(Measured, Extra)> {
@@ -134,11 +134,11 @@ pub async fn wordcount(
     let pieces: Vec<&str> = text.split_whitespace().collect();
     PAGES.get_or_init(|| pieces.chunks(WORDS_PER_PAGE).map(|page| page.join(" ")).collect());
     for reducer in reducers() {
-        engine.delete(&reducer).await?;
+        client.delete(&reducer).await?;
     }
 
     let began = Instant::now();
-    let mut measured = load.apply(engine).await?;
+    let mut measured = load.apply(client).await?;
     let mut expected = BTreeMap::<String, u64>::new();
     words(&text).for_each(|word| *expected.entry(word).or_default() += measured.latencies.len());
     let (signals, patience) =
@@ -146,7 +146,7 @@ pub async fn wordcount(
     let mut counts = BTreeMap::new();
     while counts.values().sum::<u64>() < signals && Instant::now() < patience {
         for reducer in reducers() {
-            counts.extend(engine.read(&reducer).await?.unwrap_or_default().counts);
+            counts.extend(client.read(&reducer).await?.unwrap_or_default().counts);
         }
     }
     measured.elapsed = began.elapsed();

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
-use perdure::{Context, Engine, EngineBuilder, Error, Filter, Result, Stage};
+use perdure::{Client, Context, EngineBuilder, Error, Filter, Result, Stage};
 
 use super::check;
 use super::load::{Load, Measured, new_id};
@@ -27,27 +27,27 @@ async fn listed(cx: Context, number: u64, parks: bool) -> Result<()> {
     }
 }
 
-async fn fill(engine: &Engine, runs: u64) -> Result<()> {
+async fn fill(client: &Client, runs: u64) -> Result<()> {
     let start = |number: u64| {
         let parks = number.is_multiple_of(runs / PARKED) && number < runs / PARKED * PARKED;
-        let start = engine.start(new_id(), listed, (number, parks));
+        let start = client.start(new_id(), listed, (number, parks));
         if number % 50 == 7 { start.tag("rare") } else { start }
     };
     for first in (0..runs).step_by(100_000) {
-        let started = engine.start_all((first..runs.min(first + 100_000)).map(start)).await;
+        let started = client.start_all((first..runs.min(first + 100_000)).map(start)).await;
         started.into_iter().try_for_each(|run| run.map(drop))?;
     }
     // Writing one waits for the runs' first turns too.
-    engine.checkpoint().await
+    client.checkpoint().await
 }
 
-async fn read_pages(engine: &Engine, filters: &[Filter]) -> Result<Measured> {
+async fn read_pages(client: &Client, filters: &[Filter]) -> Result<Measured> {
     let (mut measured, began) = (Measured::new()?, Instant::now());
     for first in filters {
         let mut filter = first.clone();
         for _ in 0..PAGES_PER_FILTER {
             let asked = Instant::now();
-            let page = engine.list(&filter).await?;
+            let page = client.list(&filter).await?;
             measured.record(asked.elapsed())?;
             check(page.runs.len() == 100 || page.next.is_none())?;
             filter = page.next.map_or(first.clone(), |next| first.clone().after(next));
@@ -57,9 +57,9 @@ async fn read_pages(engine: &Engine, filters: &[Filter]) -> Result<Measured> {
     Ok(measured)
 }
 
-pub async fn list(engine: &Engine, runs: u64) -> Result<(Measured, Extra)> {
+pub async fn list(client: &Client, runs: u64) -> Result<(Measured, Extra)> {
     let (runs, began) = (runs.max(PARKED), SystemTime::now());
-    fill(engine, runs).await?;
+    fill(client, runs).await?;
     let (ours, middle) = (Filter::new().function("listed"), began + began.elapsed()? / 2);
     let parked = ours.clone().started_since(began).stage(Stage::Parked);
     let filters = [
@@ -71,18 +71,18 @@ pub async fn list(engine: &Engine, runs: u64) -> Result<(Measured, Extra)> {
         Filter::new().id_prefix("c"),
         Filter::new().started_before(middle),
     ];
-    let measured = read_pages(engine, &filters).await?;
+    let measured = read_pages(client, &filters).await?;
     let load = Load { workload: Workload::Hello5, concurrency: 2000, length: None, runs: u64::MAX };
-    let (_, loaded) = load.apply_until(engine, read_pages(engine, &filters)).await?;
+    let (_, loaded) = load.apply_until(client, read_pages(client, &filters)).await?;
     let mut extra =
         vec![("loaded_p50_ms", loaded.millis(0.5)), ("loaded_max_ms", loaded.millis(1.0))];
 
-    check(engine.list(&parked).await?.runs.len() as u64 == PARKED)?;
+    check(client.list(&parked).await?.runs.len() as u64 == PARKED)?;
     for (name, filter) in
         [("count_ms", ours.clone()), ("count_by_time_ms", ours.started_since(began))]
     {
         let asked = Instant::now();
-        check(engine.count(&filter).await? >= runs)?;
+        check(client.count(&filter).await? >= runs)?;
         extra.push((name, asked.elapsed().as_secs_f64() * 1e3));
     }
     Ok((measured, extra))

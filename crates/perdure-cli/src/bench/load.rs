@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
 use parking_lot::Mutex;
-use perdure::{Engine, Result};
+use perdure::{Client, Result};
 use tokio::task::JoinSet;
 
 use super::workloads::Workload;
@@ -26,6 +26,21 @@ pub struct Measured {
     pub latencies: Histogram<u64>,
     /// How many runs ended in each second.
     pub each_second: Vec<u64>,
+}
+
+/// A way to the engine.
+pub trait Runner: Clone + Send + Sync + 'static {
+    fn run_and_check(
+        &self,
+        workload: Workload,
+        id: &str,
+    ) -> impl Future<Output = Result<()>> + Send;
+}
+
+impl Runner for Client {
+    async fn run_and_check(&self, workload: Workload, id: &str) -> Result<()> {
+        workload.run_and_check(self, id).await
+    }
 }
 
 struct Progress {
@@ -60,34 +75,34 @@ impl Measured {
 }
 
 impl Load {
-    pub async fn apply(self, engine: &Engine) -> Result<Measured> {
-        let (progress, clients) = self.begin(engine)?;
+    pub async fn apply(self, client: &impl Runner) -> Result<Measured> {
+        let (progress, clients) = self.begin(client)?;
         progress.end(clients).await
     }
 
     pub async fn apply_until<T>(
         self,
-        engine: &Engine,
+        client: &Client,
         work: impl Future<Output = Result<T>>,
     ) -> Result<(Measured, T)> {
-        let (progress, clients) = self.begin(engine)?;
+        let (progress, clients) = self.begin(client)?;
         let output = work.await?;
         progress.left.store(0, Ordering::Relaxed);
         Ok((progress.end(clients).await?, output))
     }
 
-    fn begin(self, engine: &Engine) -> Result<(Arc<Progress>, JoinSet<Result<()>>)> {
+    fn begin(self, runner: &impl Runner) -> Result<(Arc<Progress>, JoinSet<Result<()>>)> {
         let count = u64::from(self.concurrency).min(self.runs);
         let (left, measured) = ((self.runs - count).into(), Measured::new()?.into());
         let progress = Arc::new(Progress { began: Instant::now(), left, measured });
-        let clients = (0..count).map(|_| self.client(engine.clone(), progress.clone())).collect();
+        let clients = (0..count).map(|_| self.repeat(runner.clone(), progress.clone())).collect();
         Ok((progress, clients))
     }
 
-    async fn client(self, engine: Engine, progress: Arc<Progress>) -> Result<()> {
+    async fn repeat(self, runner: impl Runner, progress: Arc<Progress>) -> Result<()> {
         let mut now = Instant::now();
         loop {
-            self.workload.run_and_check(&engine, &new_id()).await?;
+            runner.run_and_check(self.workload, &new_id()).await?;
             let began = std::mem::replace(&mut now, Instant::now());
             let elapsed = now - progress.began;
             progress.record(now - began, elapsed.as_secs() as usize)?;

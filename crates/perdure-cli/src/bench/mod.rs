@@ -1,7 +1,9 @@
 //! `perdure bench`: a closed loop of runs through the public API.
 
 mod cliffs;
+mod crowd;
 mod entities;
+mod http;
 mod lists;
 mod load;
 mod overhead;
@@ -15,19 +17,25 @@ use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
-use perdure::{Engine, Error, Pipelining, Result};
+use perdure::{Client, Engine, EngineBuilder, Error, Pipelining, Result, Worker};
 
 use self::cliffs::Gate;
 use self::load::{Load, Measured};
 use self::report::{Counters, Extra, Report, Samples};
 use self::workloads::Workload;
+use crate::connection::Connection;
 
 const DEFAULT_LENGTH: Duration = Duration::from_secs(10);
 const MILLION: u64 = 1_000_000;
 
 #[derive(Args)]
+#[command(mut_arg("url", |url| url.env(None).help("Be a client and a worker of this server, in place of an embedded engine")
+.conflicts_with_all(["store", "pipelining", "commit_delay", "memory", "retention"])))]
 pub struct Options {
     workload: Workload,
+    /// Start and await the runs over plain HTTP
+    #[arg(long, requires = "url")]
+    http: bool,
     /// The directory of the store [default: a temporary one]
     #[arg(long, value_name = "DIR")]
     store: Option<PathBuf>,
@@ -63,6 +71,8 @@ pub struct Options {
     /// Print one line of JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    connection: Connection,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -84,12 +94,19 @@ fn check(is_right: bool) -> Result<()> {
     if is_right { Ok(()) } else { Err(Error::new("a result is wrong")) }
 }
 
+/// What runs the workload's code.
+enum Host {
+    Engine(Engine),
+    Worker(Worker),
+}
+
 /// An open engine, and what is needed to open it again.
 struct Bench<'a> {
     options: &'a Options,
     store: &'a Path,
     gate: Gate,
-    engine: Engine,
+    client: Client,
+    host: Host,
     /// As of a reopening, which resets the engine's counts.
     last_counters: Option<Counters>,
 }
@@ -108,29 +125,30 @@ pub async fn run(options: Options) -> Result<()> {
 
 async fn measure(options: &Options, store: &Path) -> Result<Report> {
     let has_backlog = matches!(options.workload, Workload::Timers | Workload::Pending);
+    options.check_fit()?;
     if has_backlog && !options.prepare {
         cliffs::make_backlog(options, store, options.runs_or(MILLION))?;
     }
     let (gate, opening) = (Gate::default(), Instant::now());
-    let engine = options.open(store, &gate).await?;
+    let (client, host) = options.open(store, &gate).await?;
     let opening = ("open_ms", opening.elapsed().as_secs_f64() * 1e3);
-    let mut bench = Bench { options, store, gate, engine, last_counters: None };
+    let mut bench = Bench { options, store, gate, client, host, last_counters: None };
     if has_backlog && options.prepare {
         cliffs::prepare_backlog(&bench, options.workload, options.runs_or(MILLION)).await?;
         std::io::stdout().flush()?;
         std::process::exit(0);
     }
 
-    let (before, mut samples) = (Counters::read(&bench.engine), Samples::default());
+    let (before, mut samples) = (bench.counters().await?, Samples::default());
     let (measured, mut extra) = tokio::select! {
         measured = bench.apply() => measured?,
         never = samples.take_for_ever(store) => match never {},
     };
     extra.push(opening);
-    let after = bench.last_counters.unwrap_or(Counters::read(&bench.engine));
+    let after = bench.last_counters.unwrap_or(bench.counters().await?);
     match options.no_shutdown {
-        true => std::mem::forget(bench.engine),
-        false => bench.engine.shutdown().await?,
+        true => std::mem::forget(bench),
+        false => bench.host.shutdown().await?,
     }
     let mut report =
         Report::new(serde_json::to_value(options.workload)?, &measured, extra, [before, after]);
@@ -146,7 +164,8 @@ impl Bench<'_> {
             Workload::Timers | Workload::Pending => {
                 return cliffs::drain(self, options.runs_or(MILLION)).await;
             }
-            Workload::List => return lists::list(&self.engine, options.runs_or(MILLION)).await,
+            Workload::Crowd => return crowd::crowd(self, options.runs_or(10_000)).await,
+            Workload::List => return lists::list(&self.client, options.runs_or(MILLION)).await,
             Workload::Payload => return cliffs::payload(self, options.runs_or(10)).await,
             Workload::Overload => {
                 return cliffs::overload(self, seconds.unwrap_or(DEFAULT_LENGTH)).await;
@@ -155,21 +174,39 @@ impl Bench<'_> {
             _ => (options.runs_or(u64::MAX), seconds.or(runs.is_none().then_some(DEFAULT_LENGTH))),
         };
         let concurrency = concurrency.map_or(workload.concurrency(), NonZeroU32::get);
-        let (engine, load) = (&self.engine, Load { workload, concurrency, length, runs });
+        let (client, load) = (&self.client, Load { workload, concurrency, length, runs });
         match workload {
-            Workload::Bank => entities::bank(engine, load).await,
-            Workload::Wordcount => entities::wordcount(engine, load, options.text.as_deref()).await,
-            Workload::Collision => overhead::collision(engine, (length, runs)).await,
-            Workload::Images => overhead::images(engine, (length, runs)).await,
-            _ => Ok((load.apply(engine).await?, Extra::new())),
+            _ if options.http => Ok((
+                load.apply(&http::Http::connect(options.connection.target()?.address()?).await?)
+                    .await?,
+                Extra::new(),
+            )),
+            Workload::Bank => entities::bank(client, load).await,
+            Workload::Wordcount => entities::wordcount(client, load, options.text.as_deref()).await,
+            Workload::Collision => overhead::collision(client, (length, runs)).await,
+            Workload::Images => overhead::images(client, (length, runs)).await,
+            _ => Ok((load.apply(client).await?, Extra::new())),
         }
     }
 
+    async fn counters(&self) -> Result<Counters> {
+        Counters::read(&self.client, matches!(self.host, Host::Engine(_))).await
+    }
+
     async fn reopen(&mut self) -> Result<()> {
-        self.last_counters = Some(Counters::read(&self.engine));
-        self.engine.shutdown().await?;
-        self.engine = self.options.open(self.store, &self.gate).await?;
+        self.last_counters = Some(self.counters().await?);
+        self.host.shutdown().await?;
+        (self.client, self.host) = self.options.open(self.store, &self.gate).await?;
         Ok(())
+    }
+}
+
+impl Host {
+    async fn shutdown(&self) -> Result<()> {
+        match self {
+            Self::Engine(engine) => engine.shutdown().await,
+            Self::Worker(worker) => worker.shutdown().await,
+        }
     }
 }
 
@@ -178,7 +215,36 @@ impl Options {
         self.runs.map_or(default, NonZeroU64::get)
     }
 
-    async fn open(&self, store: &Path, gate: &Gate) -> Result<Engine> {
+    fn check_fit(&self) -> Result<()> {
+        match (self.workload, self.connection.given.has_url()) {
+            (Workload::Crowd, false) => Err(Error::invalid("this workload needs --url")),
+            (Workload::Timers | Workload::Pending, true) => {
+                Err(Error::invalid("this workload opens a store of its own, so it takes no --url"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn open(&self, store: &Path, gate: &Gate) -> Result<(Client, Host)> {
+        if self.connection.given.has_url() {
+            crate::raise_file_limit();
+            return Ok((self.connection.client().await?, Host::Worker(self.worker(gate).await?)));
+        }
+        let engine = self.builder(gate).open(store).await?;
+        Ok((engine.client(), Host::Engine(engine)))
+    }
+
+    async fn worker(&self, gate: &Gate) -> Result<Worker> {
+        let ((_, worker), target) = (self.builder(gate).split(), self.connection.target()?);
+        let worker = if self.workload == Workload::Overload {
+            worker.max_steps(cliffs::OVERLOAD_STEPS)
+        } else {
+            worker
+        };
+        target.apply(worker.connect(&target.url)).await
+    }
+
+    fn builder(&self, gate: &Gate) -> EngineBuilder {
         let pipelining = match self.pipelining {
             Ahead::Declared => Pipelining::Declared,
             Ahead::All => Pipelining::All,
@@ -202,6 +268,6 @@ impl Options {
             overhead::register,
             lists::register,
         ];
-        parts.into_iter().fold(builder, |builder, register| register(builder)).open(store).await
+        parts.into_iter().fold(builder, |builder, register| register(builder))
     }
 }

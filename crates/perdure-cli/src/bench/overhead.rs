@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use perdure::{Context, Engine, EngineBuilder, Result};
+use perdure::{Client, Context, EngineBuilder, Result};
 
 use super::check;
 use super::load::{Measured, new_id};
@@ -74,7 +74,7 @@ async fn compare<T: PartialEq>(
 }
 
 pub async fn collision(
-    engine: &Engine,
+    client: &Client,
     until: (Option<Duration>, u64),
 ) -> Result<(Measured, Extra)> {
     const SAMPLE: u64 = 4_000_000;
@@ -82,7 +82,7 @@ pub async fn collision(
     std::hint::black_box(collisions(std::hint::black_box(0..SAMPLE)));
     let per_step = (SAMPLE as f64 * HASHING_STEP.div_duration_f64(began.elapsed())).ceil() as u64;
     let count = per_step * STEPS_PER_SEARCH;
-    let durable = async || engine.run(new_id(), search, (0..count, per_step)).await;
+    let durable = async || client.run(new_id(), search, (0..count, per_step)).await;
     compare(until, async || search_on_threads(count), durable).await
 }
 
@@ -110,8 +110,8 @@ async fn recognise(cx: Context) -> Result<String> {
     pipeline(|image, name| cx.call(stage, (image, name.into()))).await
 }
 
-pub async fn images(engine: &Engine, until: (Option<Duration>, u64)) -> Result<(Measured, Extra)> {
+pub async fn images(client: &Client, until: (Option<Duration>, u64)) -> Result<(Measured, Extra)> {
     let plain =
         async || pipeline(|image, name| async move { Ok(work_on(image, name).await) }).await;
-    compare(until, plain, async || engine.run(new_id(), recognise, ()).await).await
+    compare(until, plain, async || client.run(new_id(), recognise, ()).await).await
 }

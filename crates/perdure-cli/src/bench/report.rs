@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use perdure::{Engine, Metrics};
+use perdure::{Client, Metrics};
 use serde_json::{Value, json};
 
 use super::load::Measured;
@@ -14,13 +14,16 @@ pub type Extra = Vec<(&'static str, f64)>;
 #[derive(Clone, Copy)]
 pub struct Counters {
     engine: Metrics,
-    /// Everything sent to the disk: log, checkpoints and compaction.
+    /// Everything sent to the disk: log, checkpoints and compaction. A server does not say.
     written: Option<u64>,
 }
 
 impl Counters {
-    pub fn read(engine: &Engine) -> Self {
-        Self { engine: engine.metrics(), written: process_figure("io", "write_bytes:") }
+    pub async fn read(client: &Client, is_embedded: bool) -> perdure::Result<Self> {
+        Ok(Self {
+            engine: client.metrics().await?,
+            written: process_figure("io", "write_bytes:").filter(|_| is_embedded),
+        })
     }
 }
 

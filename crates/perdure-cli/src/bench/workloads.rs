@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use clap::ValueEnum;
-use perdure::{Context, Engine, EngineBuilder, Error, Result};
+use perdure::{Client, Context, EngineBuilder, Error, Result};
 use serde::Serialize;
 
 use super::cliffs::wait;
@@ -45,6 +45,8 @@ pub enum Workload {
     Payload,
     /// Offers ten times as many runs as the engine can finish
     Overload,
+    /// With --url: --runs clients wait, each on a connection of its own, beside 200 workers
+    Crowd,
 }
 
 impl Workload {
@@ -57,18 +59,29 @@ impl Workload {
         }
     }
 
-    pub async fn run_and_check(self, engine: &Engine, id: &str) -> Result<()> {
+    /// How many steps it has, if it is one of those that greet.
+    pub fn greetings(self) -> Option<usize> {
+        match self {
+            Self::Hello5 => Some(5),
+            Self::Hello3 => Some(3),
+            Self::Sequence100 => Some(100),
+            _ => None,
+        }
+    }
+
+    pub async fn run_and_check(self, client: &Client, id: &str) -> Result<()> {
         let is_right = match self {
-            Self::Hello5 => are_greetings(&engine.run(id, hello, 5).await?, 5),
-            Self::Hello3 => are_greetings(&engine.run(id, hello, 3).await?, 3),
-            Self::Sequence100 => are_greetings(&engine.run(id, hello, 100).await?, 100),
-            Self::Fanout1000 => {
-                engine.run(id, fan_out, 1000).await? == (0..1000).map(|i| i * i).sum::<u64>()
+            Self::Hello5 | Self::Hello3 | Self::Sequence100 => {
+                let steps = self.greetings().unwrap_or_default();
+                are_greetings(&client.run(id, hello, steps).await?, steps)
             }
-            Self::Bank => entities::run_transfer(engine, id).await?,
-            Self::Wordcount => entities::run_count(engine, id).await?,
+            Self::Fanout1000 => {
+                client.run(id, fan_out, 1000).await? == (0..1000).map(|i| i * i).sum::<u64>()
+            }
+            Self::Bank => entities::run_transfer(client, id).await?,
+            Self::Wordcount => entities::run_count(client, id).await?,
             Self::Waiting => {
-                engine.start(id, wait, Some(SystemTime::now() + DAY)).await.map(|_| true)?
+                client.start(id, wait, Some(SystemTime::now() + DAY)).await.map(|_| true)?
             }
             _ => unreachable!("it is not a closed loop"),
         };
@@ -76,7 +89,7 @@ impl Workload {
     }
 }
 
-fn are_greetings(greetings: &[String], count: usize) -> bool {
+pub fn are_greetings(greetings: &[String], count: usize) -> bool {
     let greeted = greetings.iter().map(|text| text.strip_prefix("Hello ")?.strip_suffix('!'));
     greeted.eq(CITIES.into_iter().cycle().take(count).map(Some))
 }

@@ -1,3 +1,5 @@
+use std::collections::btree_map::Entry;
+
 use minicbor::{Decode, Encode};
 
 use super::edit::Edit;
@@ -5,7 +7,7 @@ use super::{Changed, mail, start};
 use crate::limits::REMEMBERED_REQUESTS;
 use crate::{
     Asker, Content, Effect, Failure, FailureKind, Kind, Message, Partition, PartitionId, Payload,
-    Run,
+    Run, Ticket,
 };
 
 /// A message arrives. It takes effect only if it is the next one of its channel.
@@ -32,13 +34,16 @@ impl Received {
     }
 }
 
-/// A client's message arrives. It takes effect unless its request's id has been seen.
+/// A client's message arrives. It takes effect unless its ticket or its request's id has been seen.
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
 pub struct Asked {
     #[n(0)]
     pub message: Box<Message>,
     #[n(1)]
     pub request: Option<u64>,
+    /// Whether the answer is kept under the ticket, for a repeat of this request.
+    #[n(2)]
+    pub has_receipt: bool,
 }
 
 impl Asked {
@@ -47,10 +52,29 @@ impl Asked {
         partition: &'a mut Partition<L>,
         effects: &mut Vec<Effect>,
     ) -> Changed<'a, L> {
+        if let (true, &Asker::Client(ticket)) = (self.has_receipt, &self.message.asker) {
+            match partition.head.receipts.entry(ticket) {
+                Entry::Vacant(new) => _ = new.insert(None),
+                // With no answer yet, the first copy of the request is still to give it.
+                Entry::Occupied(seen) => {
+                    effects.extend(
+                        seen.get().clone().map(|outcome| Effect::Answer { ticket, outcome }),
+                    );
+                    return None;
+                }
+            }
+        }
         let extra = partition.runs.get(&self.message.to).and_then(|found| found.run.extra.as_ref());
         if self.request.zip(extra).is_some_and(|(request, extra)| extra.requests.contains(&request))
         {
-            partition.head.answer(self.message.asker, Ok(Payload::null()), effects);
+            let answer = match &self.message.content {
+                Content::Operate(operation) if operation.is_call => Err(Failure::new(
+                    FailureKind::Conflict,
+                    "a call with this request id was already made, and its result is no longer kept",
+                )),
+                _ => Ok(Payload::null()),
+            };
+            partition.head.answer(self.message.asker, answer, effects);
             return None;
         }
         receive(partition, *self.message, self.request, effects)
@@ -150,6 +174,20 @@ fn remember(edit: &mut Edit<'_>, request: Option<u64>) {
         requests.pop_front();
     }
     requests.push_back(request);
+}
+
+/// These requests will not be sent again.
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub struct ReceiptsDropped {
+    #[n(0)]
+    pub tickets: Vec<Ticket>,
+}
+
+impl ReceiptsDropped {
+    pub(super) fn apply<L>(self, partition: &mut Partition<L>) -> Changed<'_, L> {
+        self.tickets.iter().for_each(|ticket| _ = partition.head.receipts.remove(ticket));
+        None
+    }
 }
 
 /// Partition `to` has durably received the first `count` messages sent to it.

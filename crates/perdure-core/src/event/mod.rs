@@ -17,19 +17,21 @@ mod start;
 mod steps;
 mod timers;
 mod turn;
+mod workers;
 
 use minicbor::{Decode, Encode};
 use strum::{IntoStaticStr, VariantNames};
 
 pub use claims::Limited;
 pub use entities::{EntityWork, Operated};
-pub use messages::{Acknowledged, Asked, Received};
-pub use parking::{Park, Resume, Revived, Trial};
+pub use messages::{Acknowledged, Asked, ReceiptsDropped, Received};
+pub use parking::{Death, Park, Resume, Revived, Trial};
 pub use removal::{Expired, Purged};
 pub use start::Start;
 pub use steps::{Heartbeat, StepBegan, StepFailed, StepSettled};
 pub use timers::TimersFired;
 pub use turn::{Notes, Turn};
+pub use workers::{Bound, Unattended};
 
 use crate::{Effect, Key, Partition, PartitionId, Payload, Resident};
 
@@ -76,6 +78,14 @@ pub enum Event {
     StepBegan(#[n(0)] StepBegan),
     #[n(19)]
     Heartbeat(#[n(0)] Heartbeat),
+    #[n(20)]
+    Bound(#[n(0)] Bound),
+    #[n(21)]
+    Unattended(#[n(0)] Unattended),
+    #[n(22)]
+    Deployed,
+    #[n(23)]
+    ReceiptsDropped(#[n(0)] ReceiptsDropped),
 }
 
 /// An event as the log holds it.
@@ -120,7 +130,12 @@ impl Event {
     /// The one run that the event may create or change.
     pub fn subject(&self) -> Option<&Key> {
         match self {
-            Self::Opened | Self::Closed | Self::Acknowledged(_) | Self::Expired(_) => None,
+            Self::Opened
+            | Self::Closed
+            | Self::Acknowledged(_)
+            | Self::Expired(_)
+            | Self::Deployed
+            | Self::ReceiptsDropped(_) => None,
             Self::Received(Received { message, .. }) | Self::Asked(Asked { message, .. }) => {
                 Some(&message.to)
             }
@@ -132,7 +147,9 @@ impl Event {
             | Self::TimersFired(TimersFired { run, .. })
             | Self::Park(Park { run, .. })
             | Self::Resume(Resume { run, .. })
-            | Self::Revived(Revived { run })
+            | Self::Revived(Revived { run, .. })
+            | Self::Bound(Bound { run, .. })
+            | Self::Unattended(Unattended { run })
             | Self::Operated(Operated { run, .. })
             | Self::Limited(Limited { run, .. })
             | Self::StepBegan(StepBegan { run, .. })
@@ -184,6 +201,10 @@ impl<L: Default> Partition<L> {
             Event::Limited(event) => event.apply(self, effects),
             Event::StepBegan(event) => event.apply(self, effects),
             Event::Heartbeat(event) => event.apply(self, effects),
+            Event::Bound(event) => event.apply(self, effects),
+            Event::Unattended(event) => event.apply(self, effects),
+            Event::Deployed => workers::deploy(self),
+            Event::ReceiptsDropped(event) => event.apply(self),
         }
     }
 }

@@ -77,6 +77,23 @@ impl Resume {
 pub struct Revived {
     #[n(0)]
     pub run: Key,
+    #[n(1)]
+    pub death: Death,
+}
+
+/// What the work was lost with.
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+#[cbor(flat)]
+pub enum Death {
+    /// The engine's process, which ran it.
+    #[n(0)]
+    Process,
+    /// The engine's process, which ran none of it. That says nothing about the run.
+    #[n(1)]
+    Server,
+    /// A worker. These steps have a permit and go on elsewhere, in order.
+    #[n(2)]
+    Worker(#[n(0)] Vec<CallId>),
 }
 
 impl Revived {
@@ -86,7 +103,14 @@ impl Revived {
         effects: &mut Vec<Effect>,
     ) -> Changed<'a, L> {
         partition.edit(&self.run, effects, |edit| {
-            edit.run.suspicion.count(edit.head.crashes);
+            let (has_crashed, victim, running) = match &self.death {
+                Death::Process => {
+                    (edit.run.suspicion.counted < edit.head.crashes, "the process", &[][..])
+                }
+                Death::Server => (false, "its worker", &[][..]),
+                Death::Worker(running) => (true, "its worker", &running[..]),
+            };
+            edit.run.suspicion.count(edit.head.crashes, has_crashed);
             if edit.run.suspicion.is_convicted() {
                 let run = &*edit.run;
                 let step = run.pending.iter().find_map(|(call, p)| Some((call, p.ready_step()?)));
@@ -95,16 +119,18 @@ impl Revived {
                     None => format!("function `{}`", run.function),
                 };
                 let reason = format!(
-                    "it seems to kill the process, which died {} times in a row at {place}, \
+                    "it seems to kill {victim}, which died {} times in a row at {place}, \
                      {} of them while the other suspects were held back",
                     run.suspicion.crashes, run.suspicion.crashes_alone
                 );
-                edit.park(ParkCause::KillsProcess, reason, &[]);
+                edit.park(ParkCause::KillsProcess, reason, running);
             } else if !edit.run.suspicion.is_suspect() {
                 // The attempts are over, and the limit may have changed. A suspect keeps its
                 // permits, or its trial would end before its step began.
-                let yielded = edit.yield_permits(&[]);
-                yielded.into_iter().for_each(|call| edit.offer_step(call));
+                if self.death == Death::Process {
+                    let yielded = edit.yield_permits(&[]);
+                    yielded.into_iter().for_each(|call| edit.offer_step(call));
+                }
                 edit.run.outstanding(edit.key, edit.effects);
             }
         })

@@ -29,6 +29,9 @@ pub struct Turn {
     pub returned: Option<Outcome>,
     #[n(7)]
     pub notes: Option<Box<Notes>>,
+    /// The clock as the function saw it, if that was not `time`.
+    #[n(8)]
+    pub seen: Option<Millis>,
 }
 
 /// What few turns produce.
@@ -60,13 +63,13 @@ impl Turn {
         partition: &'a mut Partition<L>,
         effects: &mut Vec<Effect>,
     ) -> Changed<'a, L> {
-        let Self { run, number, time, consumed, calls, cancels, returned, notes } = self;
+        let Self { run, number, time, consumed, calls, cancels, returned, notes, seen } = self;
         partition.edit(&run, effects, |edit| {
             if !edit.run.fits_turn(number, consumed) {
                 return;
             }
             let refused = notes.as_ref().map_or(&[][..], |notes| &notes.refused);
-            begin(edit, time, consumed, refused, &cancels);
+            begin(edit, seen.unwrap_or(time), consumed, refused, &cancels);
             let continues = notes.as_ref().and_then(|notes| notes.continues);
             if notes.is_some() || (edit.run.extra.is_some() && !cancels.is_empty()) {
                 take_notes(edit, *notes.unwrap_or_default(), &cancels);

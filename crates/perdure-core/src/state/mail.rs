@@ -39,6 +39,11 @@ impl Mail {
         self.slots.get(topic)?.values.front()
     }
 
+    /// Whether a call waits for the topic, or a value is kept for it.
+    pub fn knows(&self, topic: &Topic) -> bool {
+        self.slots.contains_key(topic)
+    }
+
     pub fn unread_signals(&self) -> usize {
         let signals = self.slots.iter().take_while(|(topic, _)| !topic.is_promise);
         signals.map(|(_, slot)| slot.values.len()).sum()

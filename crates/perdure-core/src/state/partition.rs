@@ -1,12 +1,14 @@
 //! A partition: a small head that is always in memory, and whichever of its runs are loaded.
 
+use std::collections::BTreeMap;
+
 use minicbor::{Decode, Encode};
 
 use super::channels::Channels;
 use crate::codec;
 use crate::{
     Asker, Content, Effect, Key, KeyMap, Message, Millis, Outcome, PartitionId, PromiseRef, Run,
-    Stage,
+    Stage, Ticket,
 };
 
 /// `L` is what the engine keeps beside each loaded run. The core never looks at it.
@@ -30,7 +32,7 @@ pub struct Head {
     /// The position of the last event applied. The first event is at 1.
     #[cbor(n(2), decode_with = "codec::count")]
     pub position: u64,
-    /// How many times the partition has been opened.
+    /// How many times the partition has been opened, or the code on its workers has changed.
     #[cbor(n(3), decode_with = "codec::count")]
     pub epoch: u64,
     #[n(4)]
@@ -46,6 +48,9 @@ pub struct Head {
     /// A finished run in a pack below this number no longer exists.
     #[n(8)]
     pub expired_packs: u64,
+    /// The requests that a client may send again, each with its answer once there is one.
+    #[n(9)]
+    pub receipts: BTreeMap<Ticket, Option<Outcome>>,
 }
 
 /// A run in memory.
@@ -83,7 +88,12 @@ impl Head {
     pub(crate) fn answer(&mut self, asker: Asker, outcome: Outcome, effects: &mut Vec<Effect>) {
         match asker {
             Asker::Nobody => {}
-            Asker::Client(ticket) => effects.push(Effect::Answer { ticket, outcome }),
+            Asker::Client(ticket) => {
+                if let Some(receipt) = self.receipts.get_mut(&ticket) {
+                    *receipt = Some(outcome.clone());
+                }
+                effects.push(Effect::Answer { ticket, outcome });
+            }
             Asker::Run(PromiseRef { run, incarnation, call }) => {
                 let content = Content::Settle(incarnation, call, outcome);
                 self.send(Message { to: run, asker: Asker::Nobody, content }, effects);

@@ -1,4 +1,4 @@
-//! The evidence that a run is what keeps killing the process.
+//! The evidence that a run is what keeps killing the process, or its worker.
 
 use minicbor::{Decode, Encode};
 
@@ -60,8 +60,8 @@ impl Suspicion {
         self.counted < partition_crashes || (self.is_suspect() && self.custody != Custody::Held)
     }
 
-    pub(crate) fn count(&mut self, partition_crashes: u64) {
-        if self.counted < partition_crashes && self.custody != Custody::Held {
+    pub(crate) fn count(&mut self, partition_crashes: u64, has_crashed: bool) {
+        if has_crashed && self.custody != Custody::Held {
             self.late_crashes += u32::from(self.is_suspect() && self.custody == Custody::Free);
             self.crashes_alone += u32::from(self.custody == Custody::TriedAlone);
             self.crashes += 1;

@@ -5,19 +5,22 @@ use std::time::Duration;
 
 use perdure_core::{
     CallId, Event, Failure, FailureKind, Key, Millis, Outcome, ParkCause, Payload, Pending,
-    PendingStep, Retry, Text, event,
+    PendingStep, PromiseRef, Retry, Text, event,
 };
 
 use super::Driver;
 use super::steps::StepId;
-use crate::{AttemptEnd, AttemptId, Rare, StepResult, StopSignal};
+use crate::{AttemptEnd, AttemptId, Order, Rare, StepResult, StopSignal, WorkerId};
 
 /// However often a step beats, its progress is logged no more often than this.
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) struct Running {
-    run: Key,
-    serial: u64,
+    pub run: Key,
+    pub serial: u64,
+    pub worker: Option<WorkerId>,
+    /// It runs at most once, and waits for the log to say that it begins.
+    pub is_held: bool,
     pub stop: Arc<StopSignal>,
     pub since: Duration,
     watch: Option<Box<Watch>>,
@@ -32,8 +35,15 @@ struct Watch {
 
 impl Running {
     #[inline]
-    pub fn new(run: Key, serial: u64, stop: Arc<StopSignal>, since: Duration) -> Self {
-        Self { run, serial, stop, since, watch: None }
+    pub fn new(
+        run: Key,
+        serial: u64,
+        worker: Option<WorkerId>,
+        is_held: bool,
+        stop: Arc<StopSignal>,
+        since: Duration,
+    ) -> Self {
+        Self { run, serial, worker, is_held, stop, since, watch: None }
     }
 }
 
@@ -55,6 +65,7 @@ impl Driver {
     #[inline]
     fn let_go(&mut self, id: StepId) -> Option<Running> {
         let running = self.steps.running.remove(&id)?;
+        self.remote.return_step_credit(running.worker);
         if let Some(at) = running.watch.as_ref().and_then(|watch| watch.check_at) {
             self.steps.checks.remove(&(at, id));
         }
@@ -70,7 +81,9 @@ impl Driver {
     /// The attempt has ended, and its result is still on its way to the log.
     pub(super) fn stop_timing(&mut self, AttemptId { step, serial }: AttemptId) {
         let running = self.steps.running.get_mut(&step).filter(|running| running.serial == serial);
-        if let Some(at) = running.and_then(|running| running.watch.take()?.check_at) {
+        let Some(running) = running else { return };
+        self.remote.return_step_credit(running.worker.take());
+        if let Some(at) = running.watch.take().and_then(|watch| watch.check_at) {
             self.steps.checks.remove(&(at, step));
         }
     }
@@ -78,6 +91,10 @@ impl Driver {
     pub(super) fn abandon_step(&mut self, id: StepId) {
         if let Some(running) = self.let_go(id) {
             running.stop.abandon();
+            if let Some(worker) = running.worker {
+                self.remote
+                    .order(worker, Order::Abandon(AttemptId { step: id, serial: running.serial }));
+            }
             self.reach(Rare::StepAbandoned);
         }
     }
@@ -96,7 +113,9 @@ impl Driver {
         match result {
             StepResult::Settled(outcome) => self.settle_step(run, call, outcome),
             StepResult::Stopped => self.settle_step(run, call, Err(Failure::cancelled())),
-            StepResult::Withheld => {}
+            StepResult::Withheld | StepResult::Lost => {
+                self.steps.offer(PromiseRef { run, incarnation: id.step.0, call })
+            }
             StepResult::Failed(failure, delay) => {
                 self.record_progress(&run, call, stop.take_beat().flatten());
                 self.on_failure(run, call, failure, delay);

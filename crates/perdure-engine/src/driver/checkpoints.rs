@@ -41,7 +41,7 @@ struct Frozen {
     log_position: Option<LogPosition>,
     /// Absent while a job is writing it.
     write_at: Option<Duration>,
-    error: Option<Arc<Error>>,
+    error: Option<Refusal>,
     /// Absent once the operator has been told.
     stalls_at: Option<Duration>,
     replies: Vec<Reply>,
@@ -165,7 +165,7 @@ impl Checkpoints {
 
     /// Why the checkpoint cannot be written, if it cannot.
     pub fn failure(&self) -> Option<Refusal> {
-        self.frozen.as_ref()?.error.clone().map(Refusal::Storage)
+        self.frozen.as_ref()?.error.clone()
     }
 }
 
@@ -302,11 +302,11 @@ impl Driver {
                         "a checkpoint failed and will be tried again; the log keeps everything: {error}"
                     );
                 }
-                let error = Arc::new(error);
+                let error = Refusal::from(&error);
                 frozen.error = Some(error.clone());
                 frozen.write_at = Some(self.now.steady + RETRY_AFTER);
                 self.checkpoints.frozen = Some(frozen);
-                self.checkpoints.refuse_all(&Refusal::Storage(error));
+                self.checkpoints.refuse_all(&error);
                 self.reach(Rare::CheckpointRetried);
             }
             Err(error) => {

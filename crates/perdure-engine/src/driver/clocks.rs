@@ -1,9 +1,9 @@
 //! Keeps gates and schedules right when the wall clock goes back, and when limits change.
 //!
 //! What they set while the clock was ahead could be a year off. So they are all looked at when the
-//! engine opens, and whenever the clock has gone back.
+//! engine opens, whenever the clock has gone back, and when a worker brings a limit.
 
-use perdure_core::{Event, Key, Kind, Millis, event};
+use perdure_core::{Event, Gate, Key, Kind, Millis, event};
 
 use super::Driver;
 use crate::job::storage::FindClocked;
@@ -18,21 +18,19 @@ pub(super) struct Clocks {
     /// The search of the store that is to come.
     next: Option<FindClocked>,
     is_searching: bool,
-    pub has_gone_back: bool,
+    pub wants_review: bool,
 }
 
 impl Driver {
     pub(super) fn note_clock(&mut self, wall: Millis) {
-        self.clocks.has_gone_back |= wall.saturating_add(TOLERANCE) < self.now.wall;
+        self.clocks.wants_review |= wall.saturating_add(TOLERANCE) < self.now.wall;
     }
 
     pub(super) fn review_clocked(&mut self) {
-        if !std::mem::take(&mut self.clocks.has_gone_back) {
+        if !std::mem::take(&mut self.clocks.wants_review) {
             return;
         }
-        let keys = self.partitions.0.iter().flat_map(|partition| partition.runs.keys());
-        let mut keys: Vec<Key> = keys.filter(|key| is_clocked(key)).cloned().collect();
-        keys.sort();
+        let keys = self.partitions.keys_where(|resident| is_clocked(&resident.key));
         keys.iter().for_each(|key| self.review(key));
         self.clocks.next = Some(FindClocked::default());
     }
@@ -41,8 +39,13 @@ impl Driver {
         let (partition, time) = (self.partition_of(key), self.now.wall);
         let Some(resident) = self.partitions.get(key) else { return };
         let run = &resident.run;
-        let limit = self.settings.limits.get(&run.function).copied().unwrap_or_default();
-        if run.gate.as_ref().is_some_and(|gate| gate.limit() != Some(limit)) {
+        let new_limit = |gate: &Gate| {
+            self.remote
+                .pools
+                .limit_of_gate(key, &run.function)
+                .filter(|limit| gate.limit() != Some(*limit))
+        };
+        if let Some(limit) = run.gate.as_deref().and_then(new_limit) {
             self.submit(partition, Event::Limited(event::Limited { run: key.clone(), limit }));
         } else if run.now > time.saturating_add(TOLERANCE)
             && (run.gate.is_some() || run.alarm().is_some())

@@ -1,6 +1,5 @@
 //! Group commit: while one batch is being synced the next gathers, with no timer.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use perdure_core::Effect;
@@ -40,7 +39,7 @@ pub(super) struct Commits {
 }
 
 struct Full {
-    error: Arc<Error>,
+    refusal: Refusal,
     /// Absent while it is being tried again.
     batch: Option<Vec<u8>>,
     retry_at: Duration,
@@ -84,7 +83,7 @@ impl Commits {
     }
 
     pub fn full_disk(&self) -> Option<Refusal> {
-        self.full.as_ref().map(|full| Refusal::Storage(full.error.clone()))
+        self.full.as_ref().map(|full| full.refusal.clone())
     }
 
     /// Whether every event is durable.
@@ -133,7 +132,10 @@ impl Driver {
             self.reach(Rare::CommitRetried);
             batch
         } else {
-            self.acknowledge_messages();
+            if self.is_working() {
+                self.acknowledge_messages();
+                self.drop_receipts();
+            }
             // Between two batches, the state is exactly what the log will hold.
             self.freeze_if_due();
             let commits = &mut self.commits;
@@ -203,10 +205,10 @@ impl Driver {
         if self.commits.full.is_none() {
             tracing::error!("{error}; new work is refused until there is room");
         }
-        let error = Arc::new(error);
+        let refusal = Refusal::from(&error);
         let retry_at = self.now.steady + FULL_DISK_RETRY;
-        self.commits.full = Some(Full { error: error.clone(), batch: Some(batch), retry_at });
-        let refusal = Refusal::Storage(error);
+        self.commits.full = Some(Full { refusal: refusal.clone(), batch: Some(batch), retry_at });
+
         self.commits.refuse_held_replies(&refusal);
         self.checkpoints.refuse_all(&refusal);
         self.stop_staging();

@@ -39,6 +39,17 @@ impl Driver {
             }
         }
         for effect in effects.drain(..) {
+            if let Effect::Answer { ticket, outcome } = &effect
+                && self.partitions.0[index].head.receipts.contains_key(ticket)
+            {
+                self.receipts.note_answer(
+                    index,
+                    *ticket,
+                    outcome,
+                    self.now.steady,
+                    self.settings.receipt_life,
+                );
+            }
             // If a channel's messages waited at some times and not at others, they would overtake.
             let is_message = matches!(effect, Effect::Send { .. });
             if effect.waits_for_log(if is_message { self.settings.pipelining } else { pipelining })
@@ -67,7 +78,7 @@ impl Driver {
         match effect {
             Effect::Turn { run, .. } => self.turns.offer(run),
             Effect::Step { promise, .. } => self.steps.offer(promise),
-            Effect::StopStep(promise) => self.steps.stop(promise),
+            Effect::StopStep(promise) => self.stop_step(promise),
             Effect::AbandonStep { incarnation, call } => self.abandon_step((incarnation, call)),
             Effect::Answer { ticket, outcome } => self.answer_ticket(ticket, outcome),
             Effect::Send { from, to, sequence, message } => {

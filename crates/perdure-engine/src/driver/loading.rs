@@ -128,24 +128,27 @@ impl Driver {
         not_kept.iter().for_each(|key| self.retire(key));
     }
 
+    /// Tries a parked run again if its code may have changed since.
+    pub(super) fn resume_if_outdated(&mut self, key: &Key) {
+        let parked = self.partitions.get(key).and_then(|resident| resident.run.parked.as_ref());
+        if parked.is_some_and(|parked| {
+            parked.cause != ParkCause::KillsProcess && parked.epoch < self.remote.epoch_of(key)
+        }) {
+            self.resume(event::Resume { run: key.clone(), accept_changes: false, is_asked: false });
+            self.reach(Rare::ResumedOnOpening);
+        }
+    }
+
     /// Derives the work of a run that has just come into memory.
     pub(super) fn take_up(&mut self, key: &Key) {
-        let partition = self.partitions.of(key);
-        let epoch = partition.head.epoch;
-        let resident = partition.runs.get_mut(key).expect("the run is in memory");
+        let resident = self.partitions.get(key).expect("the run is in memory");
+        resident.local.first_new_call = resident.run.calls;
         self.memory.account(resident, self.now.steady);
         self.timers.arm(resident);
-        match &resident.run.parked {
-            Some(parked) if parked.epoch < epoch && parked.cause != ParkCause::KillsProcess => {
-                self.resume(event::Resume {
-                    run: key.clone(),
-                    accept_changes: false,
-                    is_asked: false,
-                });
-                self.reach(Rare::ResumedOnOpening);
-            }
-            None if resident.run.has_work() => self.revive(key),
-            _ => {}
+        if resident.run.has_work() {
+            self.revive(key);
+        } else {
+            self.resume_if_outdated(key);
         }
         if is_clocked(key) {
             self.review(key);

@@ -5,7 +5,8 @@ use std::time::Duration;
 use perdure_core::Resident;
 
 use super::{Driver, Local};
-use crate::{Coroutine, Job, Rare};
+use crate::job::turn::Future;
+use crate::{Coroutine, Job, Rare, StayId, WorkerId};
 
 /// After a round of every partition that freed too little, the next waits this long.
 const PAUSE: Duration = Duration::from_millis(20);
@@ -25,6 +26,8 @@ pub(super) struct Memory {
     swept: usize,
     paused_until: Duration,
     discards: Vec<Box<dyn Coroutine>>,
+    /// The futures that workers are to drop.
+    forgotten: Vec<(WorkerId, StayId)>,
 }
 
 impl Memory {
@@ -41,7 +44,8 @@ impl Memory {
 
     #[inline]
     pub fn weigh(&mut self, Resident { run, local, .. }: &mut Resident<Local>) {
-        let weight = run.memory() + local.coroutine.as_ref().map_or(0, |future| future.memory());
+        let weight = run.memory()
+            + if let Some(Future::Here(future)) = &local.future { future.memory() } else { 0 };
         let weight = if run.calls > GIANT_CALLS || run.items() as u64 > GIANT_CALLS {
             weight.min(self.giant_weight)
         } else {
@@ -55,11 +59,24 @@ impl Memory {
     pub fn release(&mut self, mut resident: Box<Resident<Local>>) {
         self.runs -= usize::from(resident.local.weight > 0);
         self.used -= resident.local.weight;
-        self.discard(resident.local.coroutine.take());
+        self.discard(resident.local.future.take());
     }
 
-    pub fn discard(&mut self, coroutine: Option<Box<dyn Coroutine>>) {
-        self.discards.extend(coroutine);
+    #[inline]
+    pub fn discard(&mut self, future: Option<Future>) {
+        match future {
+            Some(Future::Here(coroutine)) => self.discards.push(coroutine),
+            Some(Future::Away(worker, stay)) => self.forgotten.push((worker, stay)),
+            None => {}
+        }
+    }
+
+    pub fn has_forgotten(&self) -> bool {
+        !self.forgotten.is_empty()
+    }
+
+    pub fn take_forgotten(&mut self) -> Vec<(WorkerId, StayId)> {
+        std::mem::take(&mut self.forgotten)
     }
 
     pub fn retry_now(&mut self) {
@@ -113,11 +130,13 @@ impl Driver {
             if keep_until > self.now.steady {
                 continue;
             }
-            let is_idle = !run.has_work() && local.running_steps == 0 && local.turn_since.is_none();
+            let is_idle = (!run.has_work() || self.remote.pools.is_stuck(resident))
+                && local.running_steps == 0
+                && local.turn_since.is_none();
             let can_go = is_idle && self.checkpoints.has_stored(resident);
             unstored |= is_idle && resident.changed;
             // A future that is about to be used again would only be rebuilt, at a replay's cost.
-            if can_go || (local.coroutine.is_some() && !run.wants_turn()) {
+            if can_go || (matches!(local.future, Some(Future::Here(_))) && !run.wants_turn()) {
                 candidates.push((keep_until, key.clone(), can_go));
             }
         }
@@ -128,12 +147,14 @@ impl Driver {
                 break;
             } else if can_go {
                 let mut resident = partition.runs.remove(&key).expect("it was just seen");
+                self.reached[Rare::StrandedRunEvicted as usize] +=
+                    u64::from(resident.run.has_work());
                 self.timers.hand_to_store(index, &mut resident);
                 self.memory.release(resident);
                 self.reached[Rare::RunEvicted as usize] += 1;
             } else {
                 let resident = partition.runs.get_mut(&key).expect("it was just seen");
-                self.memory.discard(resident.local.coroutine.take());
+                self.memory.discard(resident.local.future.take());
                 self.memory.weigh(resident);
                 self.reached[Rare::FutureEvicted as usize] += 1;
             }

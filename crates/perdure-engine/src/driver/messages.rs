@@ -132,9 +132,6 @@ impl Driver {
 
     /// Called as a batch closes. The one before it is durable, so what that received is safe.
     pub(super) fn acknowledge_messages(&mut self) {
-        if !self.is_working() {
-            return;
-        }
         let received = std::mem::take(&mut self.messages.received).into_iter();
         let count =
             |(from, to): Channel| self.partitions.0[usize::from(to)].head.channels.received(from);

@@ -8,10 +8,13 @@ mod clocks;
 mod commits;
 mod events;
 mod intake;
+mod journals;
 mod loading;
 mod memory;
 mod messages;
 mod queries;
+mod receipts;
+mod remote;
 mod removal;
 mod replies;
 mod requests;
@@ -25,6 +28,7 @@ mod suspects;
 mod timers;
 mod turns;
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use perdure_core::{
@@ -35,9 +39,12 @@ use strum::EnumCount;
 
 pub use self::skipping::Shift;
 use self::staging::Bulky;
+use crate::job::pages::ReadPage;
+use crate::job::turn::Future;
 use crate::recovery::Recovered;
 use crate::{
-    AttemptEnd, AttemptId, Coroutine, Done, Job, Query, Rare, Refusal, Reply, Request, Settings,
+    Answer, AttemptEnd, AttemptId, Command, Done, Job, News, Rare, Refusal, Reply, Request,
+    Settings, WorkerId,
 };
 
 /// The time, from both clocks.
@@ -51,10 +58,10 @@ pub struct Now {
 
 pub enum Input {
     Request(Request),
-    Query {
-        query: Box<Query>,
-        reply: Reply,
-    },
+    Command(Command, Reply),
+    /// A client has the answer to its request with this receipt, and has sent that only once.
+    Received(Key, u64),
+    Worker(WorkerId, News),
     Attempt(AttemptEnd),
     Heartbeat(AttemptId),
     Shift {
@@ -68,10 +75,7 @@ pub enum Input {
         incarnation: Incarnation,
         reason: String,
     },
-    /// The reply comes once a checkpoint holds everything that was answered before.
-    Checkpoint {
-        reply: Reply,
-    },
+
     /// Running steps get `grace` to finish. The reply comes once storage is closed.
     Shutdown {
         grace: Duration,
@@ -82,9 +86,8 @@ pub enum Input {
 impl Input {
     pub(crate) fn refuse(self, refusal: &Refusal) {
         if let Self::Request(Request { reply, .. })
-        | Self::Query { reply, .. }
+        | Self::Command(_, reply)
         | Self::Shift { reply, .. }
-        | Self::Checkpoint { reply }
         | Self::Shutdown { reply, .. } = self
         {
             let _ = reply.send(Err(refusal.clone()));
@@ -95,7 +98,7 @@ impl Input {
 /// What the driver keeps beside a loaded run. None of it survives the process.
 #[derive(Default)]
 pub(crate) struct Local {
-    coroutine: Option<Box<dyn Coroutine>>,
+    future: Option<Future>,
     /// When the turn that is under way began.
     turn_since: Option<Duration>,
     /// The run was resumed during that turn, so the turn's complaint may no longer hold.
@@ -107,6 +110,10 @@ pub(crate) struct Local {
     in_step_queue: bool,
     /// A suspect does nothing until its trial.
     awaits_trial: bool,
+    /// Some of its work found no worker, and is offered again when one comes.
+    is_stranded: bool,
+    /// The calls below this were made before it was loaded, so a worker may still be running them.
+    first_new_call: CallId,
     /// The run's entry among the alarms.
     alarm: Option<Millis>,
     /// The batch that holds its last change.
@@ -130,6 +137,9 @@ pub struct Driver {
     intake: intake::Intake,
     replies: replies::Replies,
     queries: queries::Queries,
+    receipts: receipts::Receipts,
+    pages: VecDeque<ReadPage>,
+    remote: remote::Remote,
     clocks: clocks::Clocks,
     skipping: skipping::Skipping,
     turns: turns::Turns,
@@ -160,6 +170,17 @@ impl Partitions {
     fn get(&mut self, key: &Key) -> Option<&mut Resident<Local>> {
         self.of(key).runs.get_mut(key).map(Box::as_mut)
     }
+
+    /// In order.
+    fn keys_where(&self, is_wanted: impl Fn(&Resident<Local>) -> bool) -> Vec<Key> {
+        let residents = self.0.iter().flat_map(|partition| partition.runs.values());
+        let mut keys: Vec<Key> = residents
+            .filter(|resident| is_wanted(resident))
+            .map(|resident| resident.key.clone())
+            .collect();
+        keys.sort();
+        keys
+    }
 }
 
 impl Driver {
@@ -174,6 +195,7 @@ impl Driver {
         let count = partitions.len();
         let mut driver = Self {
             memory: memory::Memory::new(settings.run_memory()),
+            remote: remote::Remote::new(&settings),
             settings,
             now,
             random: fastrand::Rng::with_seed(seed),
@@ -189,6 +211,8 @@ impl Driver {
             intake: Default::default(),
             replies: Default::default(),
             queries: Default::default(),
+            receipts: Default::default(),
+            pages: Default::default(),
             clocks: Default::default(),
             skipping: Default::default(),
             turns: Default::default(),
@@ -200,7 +224,7 @@ impl Driver {
             removal: Default::default(),
             room: Default::default(),
             staging: Default::default(),
-            reached: Default::default(),
+            reached: [0; Rare::COUNT],
             phase: shutdown::Phase::Open,
             shutdown_replies: Vec::new(),
         };
@@ -209,13 +233,16 @@ impl Driver {
         for partition in 0..count {
             driver.submit_to(partition, Event::Opened, driver.pipelining());
         }
+        driver.remote.note_opening(driver.partitions.0[0].head.epoch);
+        if driver.settings.takes_workers {
+            driver.remote.await_orphans(now.steady);
+        }
+        driver.take_up_receipts();
         driver.beware_of_crash_loop();
         driver.removal.on_freeze(driver.expired_packs());
         driver.removal.look_soon();
-        driver.clocks.has_gone_back = true;
-        let loaded = driver.partitions.0.iter().flat_map(|partition| partition.runs.keys());
-        let mut keys: Vec<Key> = loaded.cloned().collect();
-        keys.sort();
+        driver.clocks.wants_review = true;
+        let keys = driver.partitions.keys_where(|_| true);
         keys.iter().for_each(|key| driver.take_up(key));
         driver
     }
@@ -231,23 +258,36 @@ impl Driver {
         match input {
             Input::Request(request) => self.on_request(request),
             Input::Attempt(end) => self.take_in(Bulky::Attempt(end)),
-            Input::Query { query, reply } => self.on_query(*query, reply),
+            Input::Command(command, reply) => self.on_command(command, reply),
+            Input::Received(run, receipt) => self.receipts.confirm(&run, receipt),
+            Input::Worker(id, news) => self.on_news(id, news),
             Input::Heartbeat(id) => self.on_heartbeat(id),
             Input::Shift { shift, reply } => self.on_shift(shift, reply),
             Input::Done(done) => self.on_done(*done),
             Input::Misbehaved { run, incarnation, reason } => {
                 self.on_misbehaviour(run, incarnation, reason)
             }
-            Input::Checkpoint { reply } => self.on_checkpoint_request(reply),
+
             Input::Shutdown { grace, reply } => self.on_shutdown(grace, reply),
         }
+    }
+
+    fn on_command(&mut self, command: Command, reply: Reply) {
+        let answer = match command {
+            Command::Query(query) => return self.on_query(*query, reply),
+            Command::Checkpoint => return self.on_checkpoint_request(reply),
+            Command::Workers(namespace) => Answer::Workers(self.remote.statuses(&namespace)),
+            Command::Committed => Answer::Committed(self.committed().0, self.committed().1),
+        };
+        let _ = reply.send(self.refusal_of_requests().map_or(Ok(answer), Err));
     }
 
     #[inline]
     pub fn on_done(&mut self, done: Done) {
         match done {
             Done::Turn(end) => self.take_in(Bulky::Turn(end)),
-            Done::Discard => {}
+            Done::Discard | Done::Task(_) => {}
+            Done::ReadPage(page) => self.on_page(*page),
             Done::Load(Ok(loaded)) => self.on_loaded(loaded),
             Done::Scan(Ok(scanned)) => self.on_scanned(scanned),
             Done::FindExpired(Ok(expiry)) => self.on_expiry(expiry),
@@ -274,6 +314,9 @@ impl Driver {
             self.fire_alarms();
             self.deliver_messages();
             self.try_suspects();
+            self.give_up_on_orphans();
+            self.release_waiting_turns();
+            self.expire_receipts();
             self.relieve_memory();
             self.admit_requests();
             self.report_slow_turns();
@@ -293,6 +336,7 @@ impl Driver {
             .or_else(|| self.next_load())
             .or_else(|| self.next_search())
             .or_else(|| self.next_turn())
+            .or_else(|| self.pages.pop_front().map(Job::ReadPage))
             .or_else(|| self.next_scan())
             .or_else(|| self.next_discard())
             .or_else(|| self.next_removal())
@@ -316,6 +360,8 @@ impl Driver {
             self.removal_deadline(),
             self.room_deadline(),
             self.check_deadline(),
+            self.remote.orphan_deadline(),
+            self.receipts.deadline(),
         ];
         let while_working = while_working.into_iter().filter(|_| self.is_working());
         let first = deadlines.into_iter().chain(while_working).flatten().min();
@@ -328,10 +374,12 @@ impl Driver {
             || self.has_messages()
             || self.has_discards()
             || self.has_piece()
+            || self.has_remote_work()
+            || !self.pages.is_empty()
             || self.steps.has_offers()
             || self.queries.is_ready()
             || self.has_clocked_search()
-            || self.clocks.has_gone_back
+            || self.clocks.wants_review
             || self.skip_target().is_some()
     }
 

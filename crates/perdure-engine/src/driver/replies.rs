@@ -1,9 +1,10 @@
 //! Clients that wait for something to happen to a run. The run itself may be evicted meanwhile.
 
-use perdure_core::{Key, KeyMap, Outcome, ParkCause, Run, Ticket};
+use perdure_core::{Key, KeyMap, Outcome, ParkCause, Resident, Run, Ticket};
 use smallvec::SmallVec;
 
-use super::Driver;
+use super::remote::Pools;
+use super::{Driver, Local};
 use crate::{Answer, EntityStatus, Refusal, Reply};
 
 #[derive(Default)]
@@ -11,7 +12,7 @@ pub(super) struct Replies {
     /// These are looked at only when a run stops, and the watchers after each of its events.
     results: KeyMap<SmallVec<[Reply; 1]>>,
     watchers: KeyMap<Vec<(Watch, Reply)>>,
-    tickets: foldhash::HashMap<Ticket, Reply>,
+    tickets: foldhash::HashMap<Ticket, SmallVec<[Reply; 1]>>,
 }
 
 #[derive(Clone, Copy)]
@@ -20,7 +21,10 @@ pub(super) enum Watch {
         after: Option<u64>,
     },
     /// For an entity to have taken this many deliveries.
-    Consumed(u64),
+    Consumed {
+        count: u64,
+        is_patient: bool,
+    },
 }
 
 type Heard = Option<Result<Answer, Refusal>>;
@@ -38,7 +42,7 @@ pub(super) fn ending(run: &Run) -> Heard {
 }
 
 impl Watch {
-    pub fn answer(self, run: &Run) -> Heard {
+    pub fn answer(self, Resident { key, run, .. }: &Resident<Local>, pools: &Pools) -> Heard {
         match self {
             Self::Progress { after } => {
                 let progress = run.extra.as_ref().and_then(|extra| extra.progress.as_ref());
@@ -49,8 +53,12 @@ impl Watch {
                     _ => Some(ending(run)?.map(|_| Answer::Progress(None))),
                 }
             }
-            Self::Consumed(count) => (run.consumed >= count || !run.wants_turn())
-                .then(|| Ok(Answer::Entity(EntityStatus::of(run).into()))),
+            Self::Consumed { count, is_patient } => {
+                let needs_worker = pools.lack_of_turn(key, run).is_some();
+                let is_over =
+                    run.consumed >= count || !run.wants_turn() || (needs_worker && !is_patient);
+                is_over.then(|| Ok(Answer::Entity(EntityStatus::of(run, needs_worker).into())))
+            }
         }
     }
 }
@@ -60,14 +68,17 @@ impl Replies {
         let results = self.results.drain().flat_map(|(_, replies)| replies);
         let watchers =
             self.watchers.drain().flat_map(|(_, watchers)| watchers).map(|(_, reply)| reply);
-        for reply in results.chain(watchers).chain(self.tickets.drain().map(|(_, reply)| reply)) {
+        for reply in
+            results.chain(watchers).chain(self.tickets.drain().flat_map(|(_, replies)| replies))
+        {
             let _ = reply.send(Err(refusal.clone()));
         }
     }
 
     pub fn is_anyone_waiting(&self) -> bool {
         let watchers = self.watchers.values().flatten().map(|(_, reply)| reply);
-        let mut all = self.results.values().flatten().chain(watchers).chain(self.tickets.values());
+        let mut all =
+            self.results.values().flatten().chain(watchers).chain(self.tickets.values().flatten());
         all.any(|reply| !reply.is_closed())
     }
 
@@ -95,16 +106,22 @@ impl Replies {
 }
 
 impl Driver {
-    /// It is random, because the tickets of an earlier process may still be in some inbox.
-    pub(super) fn issue_ticket(&mut self, reply: Reply) -> Ticket {
-        let ticket = self.random.u64(..);
-        self.replies.tickets.insert(ticket, reply);
+    /// A new one is random, because the tickets of an earlier process may still be in some inbox.
+    pub(super) fn issue_ticket(&mut self, reply: Reply, of_receipt: Option<Ticket>) -> Ticket {
+        let ticket = of_receipt.unwrap_or_else(|| self.random.u64(..));
+        let replies = self.replies.tickets.entry(ticket).or_default();
+        replies.retain(|reply| !reply.is_closed());
+        replies.push(reply);
         ticket
     }
 
     pub(super) fn answer_ticket(&mut self, ticket: Ticket, outcome: Outcome) {
-        if let Some(reply) = self.replies.tickets.remove(&ticket) {
-            self.commits.reply(self.commits.open_number(), reply, Ok(Answer::Finished(outcome)));
+        for reply in self.replies.tickets.remove(&ticket).unwrap_or_default() {
+            self.commits.reply(
+                self.commits.open_number(),
+                reply,
+                Ok(Answer::Finished(outcome.clone())),
+            );
         }
     }
 
@@ -120,7 +137,7 @@ impl Driver {
     pub(super) fn answer_watchers(&mut self, key: &Key) {
         let resident = self.partitions.get(key).expect("the run has just changed");
         for (watch, reply) in self.replies.watchers.remove(key).unwrap_or_default() {
-            match watch.answer(&resident.run) {
+            match watch.answer(resident, &self.remote.pools) {
                 Some(answer) => self.commits.reply(resident.local.batch, reply, answer),
                 None => self.replies.watch(key.clone(), watch, reply),
             }

@@ -1,9 +1,16 @@
 //! Serves clients' requests, once their runs are in memory.
 
-use perdure_core::{Asker, Beginning, Content, Event, Key, Message, event};
+use perdure_core::{
+    Asker, Beginning, Content, Event, FIRST_VERSION, Key, Message, Options, Pending, Resident, Run,
+    event,
+};
 
 use super::Driver;
+use super::receipts::ticket_of;
 use super::replies::{Watch, ending};
+use crate::history::History;
+use crate::job::pages::{ReadPage, Reader};
+use crate::status::Whereabouts;
 use crate::{Answer, Ask, Letter, Refusal, Reply, Request, Status};
 
 impl Driver {
@@ -14,7 +21,9 @@ impl Driver {
         let (run, mut batch) = (&resident.run, resident.local.batch);
         let watch = match ask {
             Ask::Progress { after } => Some(Watch::Progress { after }),
-            Ask::Read => Some(Watch::Consumed(run.consumed + run.inbox.len() as u64)),
+            Ask::Read { is_patient } => {
+                Some(Watch::Consumed { count: run.consumed + run.inbox.len() as u64, is_patient })
+            }
             _ => None,
         };
         let answer = match ask {
@@ -25,6 +34,10 @@ impl Driver {
                     None => Some(Ok(Answer::Done)),
                 }
             }
+            // Whoever guesses at the address of a webhook leaves no trace, and learns nothing.
+            Ask::Send(letter) if is_unknown_webhook(run, &letter.content) => {
+                Some(Err(Refusal::NotFound))
+            }
             Ask::Send(letter) => match letter
                 .start
                 .as_ref()
@@ -34,15 +47,24 @@ impl Driver {
                 None => return self.pass_on(key, *letter, reply),
             },
             Ask::Result => ending(run),
-            Ask::Progress { .. } | Ask::Read => watch.and_then(|watch| watch.answer(run)),
-            Ask::Purge { only, is_childless } => return self.purge(key, only, is_childless, reply),
-            Ask::Status => {
-                let age = |since| self.now.steady - since;
-                let running_for =
-                    |call| Some(age(self.steps.running.get(&(run.incarnation, call))?.since));
-                let status = Status::of(&key, run, resident.local.turn_since.map(age), running_for);
-                Some(Ok(Answer::Status(Box::new(status))))
+            Ask::Progress { .. } | Ask::Read { .. } => {
+                watch.and_then(|watch| watch.answer(resident, &self.remote.pools))
             }
+            Ask::Journal { from } => {
+                let (mut history, first_call) = (
+                    Box::new(History::of(&key, run)),
+                    run.extra.as_ref().map_or(0, |extra| extra.first_call),
+                );
+                history.skip_to(from);
+                let reader = Reader::Client { reply, batch, first_call };
+                return self.pages.push_back(ReadPage {
+                    history,
+                    bytes: self.settings.page_bytes,
+                    reader,
+                });
+            }
+            Ask::Purge { only, is_childless } => return self.purge(key, only, is_childless, reply),
+            Ask::Status => Some(Ok(Answer::Status(Box::new(self.status(&key))))),
             Ask::Resume { accept_changes } => {
                 // Opening has just resumed a parked run, and it must still hear of the acceptance.
                 if run.outcome().is_none()
@@ -59,6 +81,28 @@ impl Driver {
             (None, Some(watch)) => self.replies.watch(key, watch, reply),
             (None, None) => self.replies.wait_for_result(key, reply),
         }
+    }
+
+    fn status(&self, key: &Key) -> Status {
+        let Resident { run, local, .. } = &*self.partitions.0[self.partition_of(key)].runs[key];
+        let (age, pools) = (|since| self.now.steady - since, &self.remote.pools);
+        let whereabouts = |call| match self.steps.running.get(&(run.incarnation, call)) {
+            Some(running) => Whereabouts::Running(
+                age(running.since),
+                running.worker.and_then(|id| self.remote.name_of(id)),
+            ),
+            None => match run
+                .pending
+                .get(call)
+                .and_then(Pending::ready_step)
+                .and_then(|step| pools.lack_of_step(key, step))
+            {
+                Some(_) => Whereabouts::Stranded,
+                None => Whereabouts::Waiting,
+            },
+        };
+        let needs_worker = pools.lacks(key, run).flatten().next();
+        Status::of(key, run, local.turn_since.map(age), needs_worker, whereabouts)
     }
 
     fn serve_absent(&mut self, key: Key, ask: Ask, reply: Reply) {
@@ -96,19 +140,40 @@ impl Driver {
     #[inline]
     fn start(&mut self, run: Key, beginning: Beginning) {
         let (partition, incarnation) = (self.partition_of(&run), self.random.u64(..));
-        let beginning = Beginning { time: self.now.wall, ..beginning };
+        let mut beginning = Beginning { time: self.now.wall, ..beginning };
+        // This saves the event that would bind it before its first turn.
+        if let Some(options) = &mut beginning.options
+            && let Some((version, is_limited)) =
+                self.remote.pools.binding(&run, &beginning.function, options)
+        {
+            (options.version, options.is_limited) = (
+                Some(version).filter(|version| *version != FIRST_VERSION),
+                options.is_limited || is_limited,
+            );
+            beginning.options.take_if(|options| **options == Options::default());
+        }
         self.submit(partition, Event::Start(event::Start { run, incarnation, beginning }));
     }
 
-    fn pass_on(&mut self, to: Key, Letter { mut content, request, .. }: Letter, reply: Reply) {
+    fn pass_on(
+        &mut self,
+        to: Key,
+        Letter { mut content, request, receipt, .. }: Letter,
+        reply: Reply,
+    ) {
         if let Some(refusal) = self.commits.full_disk() {
             return drop(reply.send(Err(refusal)));
         } else if let Content::Terminate(_, time) = &mut content {
             *time = self.now.wall;
         }
-        let (partition, asker) = (self.partition_of(&to), Asker::Client(self.issue_ticket(reply)));
+        let ticket = receipt.map(|receipt| ticket_of(&to, receipt, request));
+        let (partition, asker) =
+            (self.partition_of(&to), Asker::Client(self.issue_ticket(reply, ticket)));
         let message = Box::new(Message { to, asker, content });
-        self.submit(partition, Event::Asked(event::Asked { message, request }));
+        self.submit(
+            partition,
+            Event::Asked(event::Asked { message, request, has_receipt: receipt.is_some() }),
+        );
     }
 
     pub(super) fn resume(&mut self, resume: event::Resume) {
@@ -118,4 +183,9 @@ impl Driver {
         }
         self.submit(self.partition_of(&resume.run), Event::Resume(resume));
     }
+}
+
+fn is_unknown_webhook(run: &Run, content: &Content) -> bool {
+    let is_known = |topic| run.extra.as_ref().is_some_and(|extra| extra.mail.knows(topic));
+    matches!(content, Content::Post(topic, _) if topic.is_webhook() && !is_known(topic))
 }

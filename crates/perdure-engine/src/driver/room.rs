@@ -1,6 +1,5 @@
 //! Refuses new runs before the disk is full, so that accepted ones can finish and be purged.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::Driver;
@@ -41,6 +40,6 @@ impl Driver {
             (Ok(()), Some(_)) => tracing::info!("the disk has room for new runs again"),
             _ => {}
         }
-        self.room.shortage = result.err().map(|error| Refusal::Storage(Arc::new(error)));
+        self.room.shortage = result.err().map(|error| Refusal::from(&error));
     }
 }

@@ -1,6 +1,5 @@
 //! Stopping: in good order when asked, and at once when storage fails.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use perdure_core::Event;
@@ -88,7 +87,7 @@ impl Driver {
             return;
         }
         tracing::error!("the engine has stopped: {error}");
-        let refusal = Refusal::Storage(Arc::new(error));
+        let refusal = Refusal::from(&error);
         self.commits.refuse_held_replies(&refusal);
         self.checkpoints.refuse_all(&refusal);
         self.phase = Phase::Stopped(refusal.clone());
@@ -97,6 +96,8 @@ impl Driver {
 
     fn end_work(&mut self, refusal: &Refusal) {
         self.steps.abandon_all();
+        self.remote.disconnect_all();
+        self.pages.clear();
         self.stop_staging();
         self.intake.refuse_all(refusal);
         self.replies.refuse_all(refusal);
@@ -117,7 +118,7 @@ impl Driver {
         let answer = self.stopped().filter(|refusal| !matches!(refusal, Refusal::Closed));
         let residents =
             self.partitions.0.iter_mut().flat_map(|partition| partition.runs.values_mut());
-        residents.filter_map(|resident| resident.local.coroutine.take()).for_each(discard);
+        residents.for_each(|resident| self.memory.discard(resident.local.future.take()));
         self.memory.take_discards().into_iter().for_each(discard);
         let replies = self.shutdown_replies;
         move || {

@@ -73,7 +73,7 @@ impl Driver {
             && self.intake.is_empty()
             && self.loading.len() == 0
             && !(self.has_messages() || self.has_piece() || self.timers.is_scanning())
-            && !(self.has_clocked_search() || self.clocks.has_gone_back)
+            && !(self.has_clocked_search() || self.clocks.wants_review)
     }
 
     pub(super) fn skip_time(&mut self) {

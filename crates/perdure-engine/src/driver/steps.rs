@@ -4,15 +4,26 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use perdure_core::{CallId, Event, Failure, Incarnation, Key, Pending, PromiseRef, event};
+use perdure_core::{
+    CallId, Event, FIRST_VERSION, Failure, Incarnation, Key, Pending, PromiseRef, Resident, event,
+};
 
 use super::Driver;
 use super::attempts::{Running, outcome_unknown};
 use super::commits::Held;
+use super::remote::Placement;
 use super::rotation::Rotation;
-use crate::{Attempt, AttemptId, Rare, StopSignal};
+use crate::{Attempt, AttemptEnd, AttemptId, Order, Rare, StopSignal, WorkerId};
 
 pub(super) type StepId = (Incarnation, CallId);
+
+/// What a step has just been waiting for, so that it is not sent to the back of that queue.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Queued {
+    No,
+    ForSlot,
+    ForCredit,
+}
 
 #[derive(Default)]
 pub(super) struct Steps {
@@ -31,13 +42,6 @@ impl Steps {
     #[inline]
     pub fn offer(&mut self, promise: PromiseRef) {
         self.offered.push_back(promise);
-    }
-
-    pub fn stop(&mut self, promise: PromiseRef) {
-        match self.running.get(&(promise.incarnation, promise.call)) {
-            Some(running) => running.stop.cancel(),
-            None => self.offer(promise),
-        }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -66,15 +70,45 @@ impl Driver {
         self.settings.max_steps.div_ceil(2)
     }
 
-    /// Adds the attempts that may start now.
-    pub fn take_attempts(&mut self, attempts: &mut Vec<Attempt>) {
-        attempts
-            .extend(self.steps.announced.drain(..).filter(|attempt| !attempt.stop.is_abandoned()));
-        if !self.starts_steps() {
-            return self.steps.offered.clear();
+    pub(super) fn stop_step(&mut self, promise: PromiseRef) {
+        let step = (promise.incarnation, promise.call);
+        let Some(running) = self.steps.running.get(&step) else { return self.steps.offer(promise) };
+        running.stop.cancel();
+        if let Some(worker) = running.worker {
+            self.remote.order(worker, Order::Cancel(AttemptId { step, serial: running.serial }));
         }
+    }
+
+    /// Adds the attempts that may start now in this process, and sends the workers their orders.
+    pub fn take_attempts(&mut self, attempts: &mut Vec<Attempt>) {
+        for attempt in std::mem::take(&mut self.steps.announced) {
+            let running = self
+                .steps
+                .running
+                .get_mut(&attempt.id.step)
+                .filter(|running| running.serial == attempt.id.serial);
+            let Some(running) = running else { continue };
+            running.is_held = false;
+            match (running.worker, attempt.stop.instead_of_beginning()) {
+                (Some(_), Some(result)) => {
+                    self.on_attempt_end(AttemptEnd { id: attempt.id, result })
+                }
+                (Some(worker), None) => self.send_attempt(worker, attempt),
+                (None, _) => attempts.push(attempt),
+            }
+        }
+        if self.starts_steps() {
+            self.start_due_steps(attempts);
+        } else {
+            self.steps.offered.clear();
+        }
+        self.send_orders();
+    }
+
+    fn start_due_steps(&mut self, attempts: &mut Vec<Attempt>) {
+        self.serve_backlogs(attempts);
         while let Some(promise) = self.steps.offered.pop_front() {
-            self.start_or_queue(promise, false, attempts);
+            self.start_or_queue(promise, Queued::No, attempts);
         }
         while self.steps.running.len() < self.settings.max_steps
             && let Some(key) = self.steps.queue.pop()
@@ -84,58 +118,110 @@ impl Driver {
             if let Some(call) = resident.local.queued_steps.pop() {
                 let promise =
                     PromiseRef { run: key.clone(), incarnation: resident.run.incarnation, call };
-                self.start_or_queue(promise, true, attempts);
+                self.start_or_queue(promise, Queued::ForSlot, attempts);
                 self.rejoin_step_queue(&key);
             }
         }
     }
 
-    fn start_or_queue(
+    pub(super) fn start_or_queue(
         &mut self,
-        PromiseRef { run: key, incarnation, call }: PromiseRef,
-        its_turn: bool,
+        promise: PromiseRef,
+        queued: Queued,
         attempts: &mut Vec<Attempt>,
     ) {
-        let per_run = self.max_steps_per_run();
-        let resident = self.partitions.get(&key);
-        let Some(resident) = resident.filter(|found| found.run.incarnation == incarnation) else {
-            return;
-        };
-        let (run, local) = (&resident.run, &mut resident.local);
-        let Some(step) = run.pending.get(call).and_then(Pending::ready_step) else { return };
-        let (id, options) = ((run.incarnation, call), step.options());
-        if self.steps.running.contains_key(&id) {
-            return;
-        } else if step.has_begun {
-            let failure = outcome_unknown(&step.name, "was interrupted");
-            self.reach(Rare::OutcomeUnknown);
-            return self.settle_step(key, call, Err(failure));
-        } else if step.cancelled {
-            return self.settle_step(key, call, Err(Failure::cancelled()));
-        } else if run.parked.is_some() || local.awaits_trial {
-            return;
+        let (id @ (_, call), per_run) =
+            ((promise.incarnation, promise.call), self.max_steps_per_run());
+        let resident = self
+            .partitions
+            .get(&promise.run)
+            .filter(|found| found.run.incarnation == promise.incarnation);
+        let Some(Resident { run, local, .. }) = resident else { return };
+        let step = run.pending.get(call).and_then(Pending::ready_step);
+        let Some(step) = step.filter(|_| !self.steps.running.contains_key(&id)) else { return };
+        let (options, route) =
+            (step.options(), self.remote.pools.route_of_step(&promise.run, step));
+        let claimant = route.as_ref().and_then(|_| self.remote.claimant(&promise, step));
+        if claimant.is_none() {
+            if route.is_some() && self.remote.waits_for_claim(&promise, local) {
+                return;
+            } else if step.has_begun {
+                let failure = outcome_unknown(&step.name, "was interrupted");
+                self.reach(Rare::OutcomeUnknown);
+                return self.settle_step(promise.run, call, Err(failure));
+            } else if step.cancelled {
+                return self.settle_step(promise.run, call, Err(Failure::cancelled()));
+            } else if run.parked.is_some() || local.awaits_trial {
+                return;
+            }
+            let has_slot =
+                self.steps.running.len() < self.settings.max_steps && local.running_steps < per_run;
+            let is_next =
+                queued != Queued::No || self.steps.queue.len() + local.queued_steps.len() == 0;
+            if !(has_slot && is_next) {
+                local.queued_steps.push(
+                    options.rank(),
+                    options.tenant.clone().unwrap_or_default(),
+                    call,
+                );
+                self.reach(Rare::StepWaitedForSlot);
+                return self.rejoin_step_queue(&promise.run);
+            }
         }
-        let has_slot =
-            self.steps.running.len() < self.settings.max_steps && local.running_steps < per_run;
-        let is_next = its_turn || self.steps.queue.len() + local.queued_steps.len() == 0;
-        if !(has_slot && is_next) {
-            local.queued_steps.push(
-                options.rank(),
-                options.tenant.clone().unwrap_or_default(),
-                call,
-            );
-            self.reach(Rare::StepWaitedForSlot);
-            return self.rejoin_step_queue(&key);
+        let lone_holder = (run.pending.len() == 1).then_some(&*local);
+        let placement = route
+            .filter(|_| claimant.is_none())
+            .map(|route| self.remote.place_step(route, &promise, step, lone_holder, queued));
+        match placement {
+            None => self.start_attempt(promise, claimant, claimant.is_some(), attempts),
+            Some(Placement::On(worker)) => {
+                self.start_attempt(promise, Some(worker), false, attempts)
+            }
+            Some(Placement::Queued) => self.reach(Rare::StepWaitedForCredit),
+            Some(Placement::Stranded) => self.strand(promise.run),
+            Some(Placement::NeedsPermit) => {
+                let bound = event::Bound {
+                    run: promise.run,
+                    call,
+                    version: FIRST_VERSION,
+                    is_limited: true,
+                };
+                self.submit(self.partition_of(&bound.run), Event::Bound(bound));
+            }
         }
+    }
+
+    #[inline]
+    fn start_attempt(
+        &mut self,
+        promise: PromiseRef,
+        worker: Option<WorkerId>,
+        is_adopted: bool,
+        attempts: &mut Vec<Attempt>,
+    ) {
+        let Resident { run, local, .. } =
+            self.partitions.get(&promise.run).expect("the run is in memory");
+        let step =
+            run.pending.get(promise.call).and_then(Pending::ready_step).expect("the step is due");
+        let (options, is_cancelled) = (step.options(), step.cancelled);
         local.running_steps += 1;
         self.steps.serials += 1;
-        let (stop, serial) = (Arc::<StopSignal>::default(), self.steps.serials);
-        self.steps
-            .running
-            .insert(id, Running::new(key.clone(), serial, stop.clone(), self.now.steady));
+        let id =
+            AttemptId { step: (promise.incarnation, promise.call), serial: self.steps.serials };
+        let (stop, is_held) = (Arc::<StopSignal>::default(), options.at_most_once && !is_adopted);
+        let running = Running::new(
+            promise.run.clone(),
+            id.serial,
+            worker,
+            is_held,
+            stop.clone(),
+            self.now.steady,
+        );
+        self.steps.running.insert(id.step, running);
+        worker.into_iter().for_each(|worker| self.remote.take_step_credit(worker, id.step));
         let attempt = Attempt {
-            id: AttemptId { step: id, serial },
-            promise: PromiseRef { run: key, incarnation: run.incarnation, call },
+            id,
+            promise,
             name: step.name.clone(),
             input: step.input.clone(),
             number: step.failures().saturating_add(1),
@@ -143,11 +229,20 @@ impl Driver {
             is_timed: options.attempt_timeout.or(options.heartbeat_timeout).is_some(),
             stop,
         };
-        if options.at_most_once {
-            self.note_beginning(attempt.promise.run.clone(), call, true);
-            self.commits.hold(Held::Attempt(Box::new(attempt)));
-        } else {
-            attempts.push(attempt);
+        match worker {
+            _ if is_held => {
+                self.note_beginning(attempt.promise.run.clone(), attempt.promise.call, true);
+                self.commits.hold(Held::Attempt(Box::new(attempt)));
+            }
+            Some(worker) if is_adopted => {
+                self.remote.order(worker, Order::Adopt(id));
+                self.reach(Rare::AttemptAdopted);
+                if is_cancelled {
+                    self.stop_step(attempt.promise);
+                }
+            }
+            Some(worker) => self.send_attempt(worker, attempt),
+            None => attempts.push(attempt),
         }
     }
 

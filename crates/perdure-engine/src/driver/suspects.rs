@@ -1,4 +1,4 @@
-//! Finds the run that keeps killing the process, and lets the others finish.
+//! Finds the run that keeps killing the process or its worker, and lets the others finish.
 //!
 //! A run whose work lives through crashes without progress becomes a suspect. Suspects are taken
 //! up a group at a time, each after a durable note, so that the next crash narrows them down.
@@ -7,7 +7,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use perdure_core::{Custody, Event, Key, Pipelining, event};
+use perdure_core::event::Death;
+use perdure_core::{Custody, Event, Key, Pipelining, Resident, event};
 
 use super::Driver;
 use super::commits::Held;
@@ -51,29 +52,60 @@ impl Driver {
 
     /// Takes up the work of a run that was just loaded, counting any crash that it lived through.
     pub(super) fn revive(&mut self, key: &Key) {
-        let index = self.partition_of(key);
-        let partition = &self.partitions.0[index];
+        let partition = &self.partitions.0[self.partition_of(key)];
         let run = &partition.runs[key].run;
-        if run.suspicion.is_stale(partition.head.crashes) || run.permitted_steps().next().is_some()
+        let is_own = self.remote.pools.has_own_work(key, run);
+        if is_own
+            && (run.suspicion.is_stale(partition.head.crashes)
+                || run.permitted_steps().next().is_some())
         {
-            // The count must be durable before the work can kill the process again.
-            self.submit_to(
-                index,
-                Event::Revived(event::Revived { run: key.clone() }),
-                Pipelining::Off,
-            );
-        } else if !run.suspicion.is_suspect() {
-            let mut effects = Vec::new();
-            run.outstanding(key, &mut effects);
-            effects.into_iter().for_each(|effect| self.commits.hold(Held::Effect(effect)));
+            self.count_death(key, Death::Process);
+        } else if !is_own && run.suspicion.is_stale(0) {
+            self.count_death(key, Death::Server);
+        } else {
+            let resident = self.partitions.get(key).expect("the run is in memory");
+            resident.local.awaits_trial = resident.run.suspicion.is_suspect();
+            self.offer_work_again(key);
         }
+    }
+
+    pub(super) fn suspect_of_killing_worker(&mut self, key: &Key) {
+        if self.partitions.get(key).is_some_and(|resident| resident.run.has_work()) {
+            let running = self.running_with_permit(key);
+            self.count_death(key, Death::Worker(running));
+        }
+    }
+
+    fn count_death(&mut self, key: &Key, death: Death) {
+        // The count must be durable before the work can kill the process again.
+        let (pipelining, conviction) = match death {
+            Death::Process => (Pipelining::Off, Rare::ParkedAsKiller),
+            Death::Server | Death::Worker(_) => (self.pipelining(), Rare::ParkedAsWorkerKiller),
+        };
+        self.submit_to(
+            self.partition_of(key),
+            Event::Revived(event::Revived { run: key.clone(), death }),
+            pipelining,
+        );
         let resident = self.partitions.get(key).expect("the run is in memory");
         if let Some(parked) = &resident.run.parked {
             tracing::error!("run {key} is parked: {}", parked.reason);
-            self.reach(Rare::ParkedAsKiller);
+            self.reach(conviction);
         } else if resident.run.suspicion.is_suspect() {
             resident.local.awaits_trial = true;
-            self.suspects.waiting.insert((Reverse(resident.run.suspicion.crashes), key.clone()));
+            self.offer_work_again(key);
+        }
+    }
+
+    /// Offers the run's turn and steps once all that has happened is durable, or a suspect for trial.
+    pub(super) fn offer_work_again(&mut self, key: &Key) {
+        let Resident { run, local, .. } = self.partitions.get(key).expect("the run is in memory");
+        if local.awaits_trial {
+            self.suspects.waiting.insert((Reverse(run.suspicion.crashes), key.clone()));
+        } else {
+            let mut effects = Vec::new();
+            run.outstanding(key, &mut effects);
+            effects.into_iter().for_each(|effect| self.commits.hold(Held::Effect(effect)));
         }
     }
 
@@ -109,15 +141,24 @@ impl Driver {
         let alike = waiting.iter().take_while(|(other, _)| other.0 == crashes).count();
         let size = alike.div_ceil(GROUPS).max(if groups.1 == crashes { groups.0 } else { 0 });
         *groups = (size, crashes);
-        let (mut group, mut late_crashes) = (Vec::new(), 0);
+        let (mut group, mut stranded, mut late_crashes) = (Vec::new(), Vec::new(), 0);
         for (_, key) in std::iter::from_fn(|| waiting.pop_first()).take(size.min(alike)) {
-            if let Some(resident) = self.partitions.get(&key)
-                && std::mem::take(&mut resident.local.awaits_trial)
-            {
+            let Some(resident) = self.partitions.get(&key).filter(|found| found.local.awaits_trial)
+            else {
+                continue;
+            };
+            // Without a worker, its trial would pass with nothing tried.
+            let has_chance = !resident.run.has_work()
+                || self.remote.pools.lacks(&key, &resident.run).any(|lack| lack.is_none());
+            if !has_chance {
+                stranded.push(key);
+            } else {
+                resident.local.awaits_trial = false;
                 late_crashes = late_crashes.max(resident.run.suspicion.late_crashes);
                 group.push(key);
             }
         }
+        stranded.into_iter().for_each(|key| self.strand(key));
         let custody = if group.len() == 1 { Custody::TriedAlone } else { Custody::TriedInGroup };
         for key in &group {
             let trial = Event::Trial(event::Trial { run: key.clone(), custody });

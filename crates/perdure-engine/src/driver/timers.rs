@@ -66,6 +66,11 @@ impl Timers {
         }
     }
 
+    /// Finds the stored runs that have work again, though they have not changed.
+    pub fn scan_again(&mut self) {
+        (0..self.cursors.len()).for_each(|partition| self.rewind(partition, Wake::FIRST));
+    }
+
     pub fn is_scanning(&self) -> bool {
         self.is_scanning
     }

@@ -4,11 +4,14 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use perdure_core::limits::MAX_UNSETTLED_BYTES;
-use perdure_core::{Call, Event, Incarnation, Key, ParkCause, Pipelining, Resident, event};
+use perdure_core::{
+    Call, CallId, Event, Incarnation, Key, Millis, ParkCause, Pipelining, Resident, Run, WHOLE_RUN,
+    event,
+};
 
 use super::{Driver, Local};
 use crate::history::History;
-use crate::job::turn::{Code, Stop, Turn, TurnEnd};
+use crate::job::turn::{Code, Future, Stop, Turn, TurnEnd};
 use crate::{Activation, Job, Rare};
 
 /// Keeps a turn short when a wide join's results arrive together.
@@ -32,6 +35,16 @@ impl Turns {
         if self.offered.back() != Some(&run) {
             self.offered.push_back(run);
         }
+    }
+
+    pub fn offer_first(&mut self, run: Key) {
+        self.offered.push_front(run);
+    }
+
+    #[inline]
+    pub fn begin(&mut self, local: &mut Local, now: Duration) {
+        local.turn_since = Some(now);
+        self.under_way += 1;
     }
 
     pub fn is_idle(&self) -> bool {
@@ -73,24 +86,43 @@ impl Driver {
             if count == 0 && run.turns > 0 {
                 continue;
             }
-            let reads_store = local.coroutine.is_none() && run.journal.stored().next().is_some();
-            self.reached[Rare::ReplayedFromStoredChunks as usize] += u64::from(reads_store);
-            resident.local.turn_since = Some(self.now.steady);
-            self.turns.latest = Some(key.clone());
-            self.turns.under_way += 1;
-            return Some(Job::Turn(Turn {
-                key,
-                incarnation: resident.run.incarnation,
-                number: resident.run.turns,
-                time: self.now.wall,
-                now: if resident.run.entity.is_some() {
-                    self.now.wall
-                } else {
-                    self.now.wall.max(resident.run.now)
-                },
-                deliveries: resident.run.inbox.iter().take(count).cloned().collect(),
-                code: code(resident, &mut self.random),
-            }));
+            let is_first =
+                run.turns == 0 && run.extra.as_ref().is_none_or(|extra| extra.generation == 0);
+            if let Some((version, is_limited)) = is_first
+                .then(|| self.remote.pools.binding(&key, &run.function, run.options()))
+                .flatten()
+            {
+                let (partition, bound) = (
+                    self.partition_of(&key),
+                    event::Bound { run: key, call: WHOLE_RUN, version, is_limited },
+                );
+                self.submit(partition, Event::Bound(bound));
+            } else if let Some(route) = self.remote.pools.route_of_turn(&key, run) {
+                self.send_turn(key, route, count);
+            } else {
+                let (code, history) = match resident.local.future.take() {
+                    Some(Future::Here(coroutine)) => (Code::Cached(coroutine), None),
+                    _ => (
+                        Code::Fresh(Box::new(activation(resident, &mut self.random))),
+                        history(resident),
+                    ),
+                };
+                let Resident { run, local, .. } = resident;
+                let reads_store = history.is_some() && run.journal.stored().next().is_some();
+                self.reached[Rare::ReplayedFromStoredChunks as usize] += u64::from(reads_store);
+                self.turns.begin(local, self.now.steady);
+                self.turns.latest = Some(key.clone());
+                return Some(Job::Turn(Turn {
+                    key,
+                    incarnation: run.incarnation,
+                    number: run.turns,
+                    time: self.now.wall,
+                    now: now_of(run, self.now.wall),
+                    deliveries: run.inbox.iter().take(count).cloned().collect(),
+                    code,
+                    history,
+                }));
+            }
         }
         None
     }
@@ -109,16 +141,16 @@ impl Driver {
         });
         let Some(resident) = resident.filter(|found| is_working && found.run.wants_turn()) else {
             self.reach(Rare::TurnOutdated);
-            return self.memory.discard(result.ok().and_then(|(_, coroutine)| coroutine));
+            return self.memory.discard(result.ok().and_then(|(_, future)| future));
         };
         match result {
-            Ok((event, coroutine)) => {
+            Ok((event, future)) => {
                 let inputs = if let Event::Turn(turn) = &event { &turn.calls[..] } else { &[] };
                 let unsettled = resident.run.pending.input_bytes()
                     + inputs.iter().map(Call::payload_bytes).sum::<usize>();
-                resident.local.coroutine = coroutine;
+                resident.local.future = future;
                 if self.settings.replays_always {
-                    self.memory.discard(resident.local.coroutine.take());
+                    self.memory.discard(resident.local.future.take());
                 }
                 if unsettled <= MAX_UNSETTLED_BYTES {
                     self.submit(self.partition_of(&key), event);
@@ -130,6 +162,7 @@ impl Driver {
                     self.park(key, ParkCause::Code, reason);
                 }
             }
+            Err(Stop::Lost) => self.turns.offer(key),
             Err(Stop::Park(_)) if is_outdated => self.turns.offer(key),
             Err(Stop::Park(reason)) => self.park(key, ParkCause::Code, reason),
             Err(Stop::Storage(error)) => self.fail(error),
@@ -142,20 +175,26 @@ impl Driver {
         }
     }
 
+    /// The run's steps that have a permit and are under way.
+    pub(super) fn running_with_permit(&self, key: &Key) -> Vec<CallId> {
+        let run = &self.partitions.0[self.partition_of(key)].runs[key].run;
+        run.permitted_steps()
+            .filter(|call| self.steps.running.contains_key(&(run.incarnation, *call)))
+            .collect()
+    }
+
     pub(super) fn park(&mut self, key: Key, cause: ParkCause, reason: String) {
         let is_working = self.is_working();
         let Some(resident) = self.partitions.get(&key) else { return };
         // A resumed run replays, so that it is judged afresh.
-        self.memory.discard(resident.local.coroutine.take());
+        self.memory.discard(resident.local.future.take());
         if is_working && resident.run.parked.is_none() {
             tracing::warn!("run {key} is parked: {reason}");
         }
         // A step that parks an already parked run may have a permit to give back.
-        let claims = resident.run.permitted_steps();
-        let running = claims
-            .filter(|call| self.steps.running.contains_key(&(resident.run.incarnation, *call)));
-        let park = event::Park { running: running.collect(), run: key, cause, reason };
         if is_working && (resident.run.parked.is_none() || resident.run.extra.is_some()) {
+            let park =
+                event::Park { running: self.running_with_permit(&key), run: key, cause, reason };
             self.submit(self.partition_of(&park.run), Event::Park(park));
         }
     }
@@ -189,16 +228,24 @@ impl Driver {
     }
 }
 
-fn code(
-    Resident { key, run, local, .. }: &mut Resident<Local>,
+/// What a function sees never goes back. An entity sees the clock as it is.
+#[inline]
+pub(super) fn now_of(run: &Run, wall: Millis) -> Millis {
+    if run.entity.is_some() { wall } else { wall.max(run.now) }
+}
+
+/// What a new future must replay.
+#[inline]
+pub(super) fn history(Resident { key, run, .. }: &Resident<Local>) -> Option<Box<History>> {
+    (run.turns > 0 && run.entity.is_none()).then(|| Box::new(History::of(key, run)))
+}
+
+pub(super) fn activation(
+    Resident { key, run, .. }: &Resident<Local>,
     random: &mut fastrand::Rng,
-) -> Code {
-    if let Some(coroutine) = local.coroutine.take() {
-        return Code::Cached(coroutine);
-    }
-    let history = (run.turns > 0 && run.entity.is_none()).then(|| History::of(key, run));
+) -> Activation {
     let extra = run.extra.as_deref();
-    let activation = Activation {
+    Activation {
         key: key.clone(),
         incarnation: if run.entity.is_some() { random.u64(..) } else { run.incarnation },
         function: run.function.clone(),
@@ -214,6 +261,5 @@ fn code(
             .map(|(call, _)| call)
             .collect(),
         patches: extra.map(|extra| extra.patches.clone()).unwrap_or_default(),
-    };
-    Code::Fresh(Box::new(activation), history.map(Box::new))
+    }
 }

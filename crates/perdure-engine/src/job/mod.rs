@@ -1,6 +1,7 @@
 //! Work that the driver hands out because it does I/O or runs the application's code.
 
 pub(crate) mod checkpoint;
+pub(crate) mod pages;
 pub(crate) mod removal;
 pub(crate) mod search;
 pub(crate) mod storage;
@@ -12,11 +13,12 @@ use perdure_core::Key;
 use perdure_storage::Store;
 
 use self::checkpoint::Checkpoint;
+use self::pages::{PageRead, ReadPage};
 use self::removal::{Expiry, FindExpired};
 use self::search::{Search, Searched};
 use self::storage::{Commit, Committed, FindClocked, Load, Loaded, Scan, Scanned, guarded};
 use self::turn::{Turn, TurnEnd};
-use crate::{Coroutine, Host, Mailbox};
+use crate::{Coroutine, Host, Mailbox, TaskEnd};
 
 /// What jobs run against.
 #[derive(Clone)]
@@ -36,6 +38,7 @@ pub enum Job {
     FindExpired(FindExpired),
     FindClocked(FindClocked),
     Search(Box<Search>),
+    ReadPage(ReadPage),
     CheckRoom,
     Commit(Commit),
     Checkpoint(Checkpoint),
@@ -50,6 +53,9 @@ pub enum Done {
     FindExpired(perdure_storage::Result<Expiry>),
     FindClocked(perdure_storage::Result<Vec<Key>>),
     Search(Box<Searched>),
+    ReadPage(Box<PageRead>),
+    /// Only a worker has these.
+    Task(TaskEnd),
     CheckRoom(perdure_storage::Result<()>),
     Commit(Committed),
     Checkpoint(perdure_storage::Result<()>),
@@ -69,6 +75,7 @@ impl Job {
             Self::FindExpired(job) => Done::FindExpired(guarded(|| job.run(&*services.store))),
             Self::FindClocked(job) => Done::FindClocked(guarded(|| job.run(&*services.store))),
             Self::Search(job) => Done::Search(job.run(&*services.store).into()),
+            Self::ReadPage(job) => Done::ReadPage(job.run(&*services.store).into()),
             Self::CheckRoom => Done::CheckRoom(services.store.check_room()),
             Self::Commit(job) => Done::Commit(job.run()),
             Self::Checkpoint(job) => Done::Checkpoint(guarded(|| job.run(&*services.store))),

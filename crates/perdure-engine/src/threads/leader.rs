@@ -1,19 +1,14 @@
 //! The loop of the thread that feeds the driver.
 
-use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::{io, thread};
 
 use parking_lot::MutexGuard;
 use perdure_storage::Error;
 
+use super::relay::{Relay, Team};
 use super::{Shared, State};
 use crate::{Attempt, Input, Job, Refusal, Services, panic_message};
 
-/// Functions run on this thread, so it gets what a main thread usually has.
-const STACK_BYTES: usize = 8 << 20;
 /// Steps and commits are handed out after this many jobs, so that other cores have work meanwhile.
 const JOBS_PER_ROUND: usize = 256;
 /// A result's turn follows soon after it, while its run is still in the processor's cache.
@@ -21,34 +16,31 @@ const INPUTS_PER_ROUND: usize = 64;
 /// A smaller load is over sooner than another thread would wake.
 const KEYS_FOR_LOADER: usize = 16;
 
-thread_local! {
-    static IS_ENGINE_THREAD: Cell<bool> = const { Cell::new(false) };
-}
+impl Team for Shared {
+    type State = State;
 
-pub(super) fn is_engine_thread() -> bool {
-    IS_ENGINE_THREAD.get()
-}
+    fn relay(&self) -> &Relay<State> {
+        &self.relay
+    }
 
-pub(super) fn spawn(shared: &Arc<Shared>) -> io::Result<()> {
-    let shared = shared.clone();
-    let lead = move || {
-        IS_ENGINE_THREAD.set(true);
-        let end = match catch_unwind(AssertUnwindSafe(|| Leader::new(&shared).lead())) {
-            Ok(end) => end,
-            Err(panic) => {
-                Some(Refusal::Storage(Arc::new(Error::Panicked(panic_message(&*panic).into()))))
-            }
-        };
-        if let Some(refusal) = end {
-            finish(&shared, refusal);
+    fn lead(&self) {
+        let panicked =
+            |panic: Box<_>| Some(Refusal::from(&Error::Panicked(panic_message(&*panic).into())));
+        if let Some(refusal) =
+            catch_unwind(AssertUnwindSafe(|| Leader::new(self).lead())).unwrap_or_else(panicked)
+        {
+            finish(self, refusal);
         }
-    };
-    thread::Builder::new().name("perdure".into()).stack_size(STACK_BYTES).spawn(lead).map(drop)
+    }
+
+    fn leave_job_behind(state: &mut State) {
+        state.driver.leave_job_behind();
+    }
 }
 
 fn finish(shared: &Shared, refusal: Refusal) {
-    shared.mailbox.close(refusal);
-    let state = shared.state.lock().take();
+    shared.relay.mailbox.close(refusal);
+    let state = shared.relay.state.lock().take();
     if let Some(State { driver, loader, searcher, committer, checkpointer, .. }) = state {
         searcher.join();
         loader.join();
@@ -58,7 +50,7 @@ fn finish(shared: &Shared, refusal: Refusal) {
         shared.store.close();
         answer();
     }
-    shared.announce_end();
+    shared.relay.announce_end();
 }
 
 struct Leader<'a> {
@@ -70,7 +62,7 @@ struct Leader<'a> {
 
 impl<'a> Leader<'a> {
     fn new(shared: &'a Shared) -> Self {
-        Self { shared, state: shared.state.lock(), inputs: Vec::new(), attempts: Vec::new() }
+        Self { shared, state: shared.relay.state.lock(), inputs: Vec::new(), attempts: Vec::new() }
     }
 
     /// Returns why the engine stopped, or nothing if the lead has passed to another thread.
@@ -80,7 +72,7 @@ impl<'a> Leader<'a> {
         loop {
             let driver = &mut self.state.as_mut()?.driver;
             driver.set_time(shared.clock.now());
-            shared.mailbox.take(INPUTS_PER_ROUND, &mut self.inputs);
+            shared.relay.mailbox.take(INPUTS_PER_ROUND, &mut self.inputs);
             self.inputs.drain(..).for_each(|input| driver.handle(input));
             driver.advance();
             self.start_steps()?;
@@ -94,7 +86,7 @@ impl<'a> Leader<'a> {
             }
             let idle = driver.idle_for();
             if !idle.is_zero() {
-                MutexGuard::unlocked(&mut self.state, || shared.mailbox.wait(idle));
+                MutexGuard::unlocked(&mut self.state, || shared.relay.mailbox.wait(idle));
             }
         }
     }
@@ -133,7 +125,7 @@ impl<'a> Leader<'a> {
         // With nothing else to do, syncing here saves waking two threads.
         let here = driver.has_only_a_small_commit() && self.shared.commit_delay.is_zero();
         match driver.next_commit() {
-            Some(job) if here && self.shared.mailbox.is_empty() => {
+            Some(job) if here && self.shared.relay.mailbox.is_empty() => {
                 self.run_here(job, services)?;
                 self.start_steps()?;
             }
@@ -146,20 +138,7 @@ impl<'a> Leader<'a> {
     /// Returns nothing if the job took so long that another thread leads now.
     #[inline]
     fn run_here(&mut self, job: Job, services: &Services) -> Option<()> {
-        let shared = self.shared;
-        let count = shared.job_count.fetch_add(1, Ordering::SeqCst) + 1;
-        if shared.watchdog_sleeps.load(Ordering::SeqCst) {
-            shared.wake_watchdog();
-        }
-        let done = MutexGuard::unlocked(&mut self.state, || job.run(services));
-        if shared.job_count.load(Ordering::Relaxed) != count {
-            shared.stragglers.fetch_sub(1, Ordering::Relaxed);
-            MutexGuard::unlocked(&mut self.state, || {
-                shared.mailbox.send(Input::Done(Box::new(done)))
-            });
-            return None;
-        }
-        shared.job_count.store(count + 1, Ordering::Relaxed);
+        let done = self.shared.relay.run(&mut self.state, || job.run(services))?;
         self.state.as_mut()?.driver.on_done(done);
         Some(())
     }

@@ -288,8 +288,10 @@ impl Record {
                 self.last_asked.get(key).is_some_and(|at| *at > asked_at)
             }
             Ok(Answer::Finished(outcome)) => lives.any(|run| run.outcome() == Some(outcome)),
-            Ok(Answer::Entity(_) | Answer::Progress(_)) => lives.next().is_some(),
-            Ok(Answer::Page(_)) => false,
+            Ok(Answer::Entity(_) | Answer::Progress(_) | Answer::Journal(_)) => {
+                lives.next().is_some()
+            }
+            Ok(Answer::Page(_) | Answer::Workers(_) | Answer::Committed(..)) => false,
             Ok(Answer::HasChildren(of)) => {
                 lives.any(|run| run.incarnation == *of && run.outcome().is_some())
             }
@@ -306,7 +308,13 @@ impl Record {
             }
             Err(Refusal::Parked { .. }) => was_parked,
             Err(Refusal::Storage(_) | Refusal::Closed) => true,
-            Err(Refusal::Conflict(_) | Refusal::Overloaded) => false,
+            Err(
+                Refusal::Conflict(_)
+                | Refusal::Overloaded
+                | Refusal::Invalid(_)
+                | Refusal::Denied(_)
+                | Refusal::Unavailable(_),
+            ) => false,
         };
         assert!(is_durable, "the answer about run {key} is not durable: {answer:?}");
     }

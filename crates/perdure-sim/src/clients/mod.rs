@@ -3,7 +3,7 @@
 mod requests;
 
 use perdure_core::{Key, Row};
-use perdure_engine::{Answer, Ask, Input, Query, Refusal, Request};
+use perdure_engine::{Answer, Ask, Command, Input, Query, Refusal, Request};
 use tokio::sync::oneshot::{self, error::TryRecvError};
 
 pub use self::requests::*;
@@ -43,7 +43,9 @@ impl Clients {
             Question::About(run, ask) => {
                 Input::Request(Request { run: run.clone(), ask: ask.clone(), reply })
             }
-            Question::Query(query, ..) => Input::Query { query: query.clone().into(), reply },
+            Question::Query(query, ..) => {
+                Input::Command(Command::Query(query.clone().into()), reply)
+            }
         };
         self.waiting.push(Waiting { question, asked_at, answer });
         input

@@ -49,7 +49,9 @@ pub fn any_request(random: &mut Rng, program: Program, record: &Record) -> (Key,
         8..11 => Ask::Purge { only: None, is_childless: false },
         11 if random.bool() => Content::Post(promise(), Ok(json("of the wrong type"))).into(),
         11 => Content::Post(promise(), Ok(json(7))).into(),
-        12 if random.bool() => return (key.relative(Kind::Entity, b"Account/0"), Ask::Read),
+        12 if random.bool() => {
+            return (key.relative(Kind::Entity, b"Account/0"), Ask::Read { is_patient: true });
+        }
         12 => Ask::Progress { after: Some(0) },
         13 => Content::Cancel.into(),
         14 => Content::Terminate("meddling".into(), 0).into(),
@@ -70,7 +72,12 @@ pub fn signal(number: u64, is_misfit: bool) -> (Key, Ask) {
         Some(Beginning { function: LISTENER.into(), input: json(0), time: 0, options: None });
     (
         run(LISTENER),
-        Ask::Send(Box::new(Letter { content, request: (!is_misfit).then_some(number), start })),
+        Ask::Send(Box::new(Letter {
+            content,
+            request: (!is_misfit).then_some(number),
+            start,
+            receipt: None,
+        })),
     )
 }
 

@@ -10,7 +10,7 @@ use fastrand::Rng;
 use parking_lot::Mutex;
 use perdure_core::{Millis, Pipelining};
 use perdure_engine::{Ask, Host, Input, Now, Rare, Refusal, Services, Settings, offline, recover};
-use perdure_storage::{Error, Identity, Storage};
+use perdure_storage::{Identity, Storage};
 use strum::VariantArray;
 use tokio::sync::oneshot;
 
@@ -138,7 +138,7 @@ impl Simulation {
                 self.process = Some(Process::new(driver, Services { store, host, mailbox }));
             }
             failed => {
-                failed.err().iter().for_each(expect_injected);
+                failed.err().iter().for_each(|error| expect_injected(&error.to_string()));
                 self.note(Mishap::CrashInRecovery);
                 self.crash();
             }
@@ -237,8 +237,7 @@ impl Simulation {
 }
 
 /// No fault here damages what was synced, so the engine may never find damage.
-fn expect_injected(error: &Error) {
-    let is_injected =
-        matches!(error, Error::Full { .. }) || error.to_string().contains("an injected fault");
+fn expect_injected(error: &str) {
+    let is_injected = error.starts_with("the disk is full") || error.contains("an injected fault");
     assert!(is_injected, "the engine stopped: {error}");
 }

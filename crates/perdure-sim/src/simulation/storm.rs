@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use perdure_engine::Input;
+use perdure_engine::{Command, Input};
 use tokio::sync::oneshot;
 
 use super::{HOUR, Simulation, YEAR};
@@ -60,7 +60,7 @@ impl Simulation {
                 self.time += Duration::from_secs(self.random.u64(..100));
                 self.note(Mishap::SlowStorage);
             } else if self.happens(checkpoints) {
-                self.send(Input::Checkpoint { reply: oneshot::channel().0 });
+                self.send(Input::Command(Command::Checkpoint, oneshot::channel().0));
                 self.note(Mishap::CheckpointInjected);
             } else if self.happens(shutdowns) {
                 self.shut_down();

@@ -61,7 +61,7 @@ async fn checkpoints_keep_the_log_short() {
     for id in 0..60 {
         engine.run(id.to_string(), one_note, text.clone()).await.unwrap();
     }
-    assert!(engine.metrics().log_bytes > 200 << 20);
+    assert!(engine.metrics().await.unwrap().log_bytes > 200 << 20);
     let segments = fs::read_dir(world.directory.path().join("log")).unwrap().count();
     assert!(segments <= 7, "{segments} segments of 16 MiB");
 }

@@ -155,7 +155,7 @@ async fn each_pipelining_value_waits_for_the_log_as_it_says() {
         let builder = with!(pure, sequence).pipelining(pipelining);
         let engine = world.open(builder.commit_delay(Duration::from_millis(25))).await;
         engine.run("a", sequence, speculative).await.unwrap();
-        let count = engine.metrics().commits;
+        let count = engine.metrics().await.unwrap().commits;
         assert!(commits.contains(&count), "{pipelining:?}, {speculative}: {count} commits");
     }
 }

@@ -1,0 +1,105 @@
+//! `perdure start` and `result`.
+
+use std::time::Duration;
+
+use clap::Args;
+use perdure::Result;
+use perdure::server::views::{Moment, Outcome, RunOptions, Span, Value, new_id};
+
+use super::Session;
+use crate::input::Input;
+use crate::{Exit, output};
+
+#[derive(Args)]
+pub struct Start {
+    /// The name of the function. Its latest version runs
+    function: String,
+    /// The run's id. Starting it again does no harm [default: a random one]
+    #[arg(long)]
+    id: Option<String>,
+    #[command(flatten)]
+    input: Input,
+    /// Wait for the result, and print that in place of the id
+    #[arg(long, short)]
+    wait: bool,
+    /// Wait no longer than this. The run goes on
+    #[arg(long, value_name = "DURATION")]
+    timeout: Option<Span>,
+    /// A tag that lists can find it by
+    #[arg(long = "tag", value_name = "TAG")]
+    tags: Vec<String>,
+    /// Whom the work is for
+    #[arg(long)]
+    tenant: Option<String>,
+    /// Wherever work waits, a higher one goes first
+    #[arg(long, allow_negative_numbers = true)]
+    priority: Option<i8>,
+    /// Only a worker in this group runs it
+    #[arg(long)]
+    group: Option<String>,
+    /// When it begins, as in 2027-03-28T01:00:00Z
+    #[arg(long, value_name = "TIME", conflicts_with = "after")]
+    at: Option<Moment>,
+    /// How long from now it begins
+    #[arg(long, value_name = "DURATION")]
+    after: Option<Span>,
+}
+
+#[derive(Args)]
+pub struct Await {
+    /// The run's id
+    id: String,
+    /// Wait no longer than this. The run goes on
+    #[arg(long, value_name = "DURATION")]
+    timeout: Option<Span>,
+}
+
+pub(super) async fn start(session: &Session, start: Start) -> Result<Exit> {
+    let Start { function, id, input, wait, timeout, tags, tenant, priority, group, at, after } =
+        start;
+    let (id, options) = (
+        id.map_or_else(new_id, Ok)?,
+        RunOptions { tags: &tags, tenant: &tenant, priority, group: &group, at, after },
+    );
+    options.apply(session.client.start_by_name::<Value>(&id, &function, input.read()?)).await?;
+    if wait || timeout.is_some() {
+        return result(session, Await { id, timeout }).await;
+    }
+    lack(session, &id).await.iter().for_each(|warning| eprintln!("{warning}"));
+    session.show(Outcome::unfinished(id), |outcome| output::print(output::plain(outcome.id)))
+}
+
+pub(super) async fn result(session: &Session, Await { id, timeout }: Await) -> Result<Exit> {
+    let bar = output::progress("{spinner} waiting for {elapsed}")?;
+    let watch = async {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let warning = lack(session, &id).await;
+        bar.suspend(|| warning.iter().for_each(|warning| eprintln!("{warning}")));
+        std::future::pending().await
+    };
+    let outcome = tokio::select! {
+        outcome = Outcome::within(&session.client, id.clone(), timeout.map_or(Duration::MAX, |Span(timeout)| timeout)) => outcome,
+        never = watch => never,
+    };
+    drop(bar);
+    let outcome = outcome?;
+    let (exit, complaint) = match (&outcome.result, &outcome.error) {
+        (Some(_), _) => (Exit::Done, None),
+        (_, Some(error)) => {
+            (Exit::Failed, Some(format!("run {id:?} ended with: {}", error.message)))
+        }
+        _ => (Exit::TimedOut, Some(format!("run {id:?} has not finished yet"))),
+    };
+    complaint.iter().for_each(|complaint| eprintln!("error: {}", output::plain(complaint)));
+    session.show(outcome, |outcome| {
+        outcome.result.iter().try_for_each(|result| output::print(output::json(result)))
+    })?;
+    Ok(exit)
+}
+
+async fn lack(session: &Session, id: &str) -> Option<String> {
+    Some(format!(
+        "note: the run waits, since {}",
+        output::plain(session.client.status(id).await.ok()?.needs_worker?)
+    ))
+}

@@ -1,0 +1,219 @@
+//! `perdure serve`: an engine with no code of its own, and a server for it.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use clap::Args;
+use perdure::__private::stop_signal;
+use perdure::server::views::Span;
+use perdure::server::{self, Scope, Server, Token};
+use perdure::{Engine, EngineBuilder, Error, Result};
+use serde::Deserialize;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::field::MakeExt;
+use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::fmt::format::debug_fn;
+use tracing_subscriber::layer::SubscriberExt;
+
+use crate::config::{Config, secret};
+use crate::input::read_file;
+use crate::output::{plain, print};
+
+#[derive(Args)]
+#[group(skip)]
+pub struct Options {
+    #[command(flatten)]
+    given: Settings,
+    /// Opens a store that belongs to another world, and records this one
+    #[arg(long)]
+    change_world: bool,
+    /// A TOML file, whose table `server` has these settings and any number of tokens
+    #[arg(long, env = "PERDURE_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+#[derive(Args, Default, Deserialize)]
+#[group(skip)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    /// The directory of the store, which is created if it is missing [default: ./data]
+    #[arg(long, env = "PERDURE_STORE", value_name = "DIR")]
+    store: Option<PathBuf>,
+    /// An address to listen on. Any but loopback needs a token [default: 127.0.0.1:8001 and 127.0.0.1:4001]
+    #[arg(long, env = "PERDURE_LISTEN", value_name = "ADDR", value_delimiter = ',')]
+    listen: Option<Vec<String>>,
+    /// The budget for runs in memory and for caches [default: 256MiB]
+    #[arg(long, env = "PERDURE_MEMORY", value_name = "SIZE")]
+    memory: Option<ByteSize>,
+    /// How long finished runs are kept [default: until they are purged]
+    #[arg(long, env = "PERDURE_RETENTION", value_name = "DURATION")]
+    retention: Option<Span>,
+    /// How many steps run at once, on all workers together [default: 16384]
+    #[arg(long, env = "PERDURE_MAX_STEPS", value_name = "N")]
+    max_steps: Option<usize>,
+    /// What the steps act on. The store then opens under no other name
+    #[arg(long, env = "PERDURE_WORLD", value_name = "NAME")]
+    world: Option<String>,
+    /// What the URLs of webhooks begin with [default: the first address]
+    #[arg(long, env = "PERDURE_PUBLIC_URL", value_name = "URL")]
+    public_url: Option<String>,
+    /// A token with the scope admin. Others can see a process's arguments, so prefer the variable or a file
+    #[arg(long, env = "PERDURE_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// A file that holds such a token
+    #[arg(long, env = "PERDURE_TOKEN_FILE", value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    #[arg(skip)]
+    #[serde(default)]
+    tokens: Vec<TokenSettings>,
+    /// Another name that a server without tokens answers to
+    #[arg(
+        long = "allow-host",
+        env = "PERDURE_ALLOWED_HOSTS",
+        value_name = "NAME",
+        value_delimiter = ','
+    )]
+    allowed_hosts: Option<Vec<String>>,
+    /// The chain of certificates for TLS, in PEM
+    #[arg(long, env = "PERDURE_TLS_CERTIFICATE", value_name = "FILE")]
+    tls_certificate: Option<PathBuf>,
+    /// Its private key, in PEM
+    #[arg(long, env = "PERDURE_TLS_KEY", value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+    /// How long a worker may be silent before its work moves on [default: 10s]
+    #[arg(long, env = "PERDURE_LEASE", value_name = "DURATION")]
+    lease: Option<Span>,
+    /// How long a connection may take over a request's head, or be idle [default: 10s]
+    #[arg(long, env = "PERDURE_READ_TIMEOUT", value_name = "DURATION")]
+    read_timeout: Option<Span>,
+    /// How many connections it has at once [default: 20000]
+    #[arg(long, env = "PERDURE_MAX_CONNECTIONS", value_name = "N")]
+    max_connections: Option<usize>,
+    /// The least that is logged: off, error, warn, info or debug [default: info]
+    #[arg(long, env = "PERDURE_LOG", value_name = "LEVEL")]
+    log: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with `scope`, and `secret` or `secret_file`")]
+struct TokenSettings {
+    secret: Option<String>,
+    secret_file: Option<PathBuf>,
+    scope: Scope,
+    namespace: Option<String>,
+}
+
+impl Settings {
+    pub fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
+        let of_tokens = self.tokens.iter_mut().map(|token| &mut token.secret_file);
+        [&mut self.store, &mut self.token_file, &mut self.tls_certificate, &mut self.tls_key]
+            .into_iter()
+            .chain(of_tokens)
+            .flatten()
+    }
+
+    fn over(self, mut saved: Self) -> Self {
+        if self.token.is_some() || self.token_file.is_some() {
+            (saved.token, saved.token_file) = (None, None);
+        }
+        macro_rules! merged {
+            ($($field:ident)*) => { Self { $($field: self.$field.or(saved.$field),)* tokens: saved.tokens } };
+        }
+        merged!(
+            store listen memory retention max_steps world public_url token token_file allowed_hosts
+            tls_certificate tls_key lease read_timeout max_connections log
+        )
+    }
+
+    fn engine(&self) -> EngineBuilder {
+        let mut builder = self
+            .memory
+            .iter()
+            .map(ByteSize::as_u64)
+            .fold(Engine::builder().accept_workers(), EngineBuilder::memory);
+        builder = duration(self.retention).fold(builder, EngineBuilder::retention);
+        builder = self.max_steps.into_iter().fold(builder, EngineBuilder::max_steps);
+        builder = self.world.iter().fold(builder, EngineBuilder::world);
+        self.public_url.iter().fold(builder, EngineBuilder::public_url)
+    }
+
+    fn server(&self) -> Result<server::Options> {
+        use server::Options;
+        let mut options = self.listen.iter().flatten().fold(Options::new(), Options::listen);
+        options = self.allowed_hosts.iter().flatten().fold(options, Options::allow_host);
+        options = duration(self.lease).fold(options, Options::lease);
+        options = duration(self.read_timeout).fold(options, Options::read_timeout);
+        options = self.max_connections.into_iter().fold(options, Options::max_connections);
+        let admin = secret(self.token.clone(), self.token_file.as_ref())?;
+        options = admin
+            .map(|secret| Token::new(secret, Scope::Admin))
+            .into_iter()
+            .fold(options, Options::token);
+        for TokenSettings { secret: given, secret_file, scope, namespace } in &self.tokens {
+            let secret = secret(given.clone(), secret_file.as_ref())?.ok_or_else(|| {
+                Error::invalid("each of `tokens` needs `secret` or `secret_file`")
+            })?;
+            options =
+                options.token(namespace.iter().fold(Token::new(secret, *scope), Token::namespace));
+        }
+        match (&self.tls_certificate, &self.tls_key) {
+            (Some(certificate), Some(key)) => {
+                Ok(options.tls(read_file(certificate)?, read_file(key)?))
+            }
+            (None, None) => Ok(options),
+            _ => Err(Error::invalid("TLS needs both `tls_certificate` and `tls_key`")),
+        }
+    }
+}
+
+fn duration(span: Option<Span>) -> impl Iterator<Item = Duration> {
+    span.into_iter().map(|Span(duration)| duration)
+}
+
+pub async fn run(Options { given, change_world, config }: Options) -> Result<()> {
+    let settings = given.over(Config::load(config.as_deref())?.server);
+    start_logging(settings.log.as_deref().unwrap_or("info"))?;
+    crate::raise_file_limit();
+    // A mistake in the settings is found before a store is created or recovered.
+    let (listening, builder) = (Server::bind(settings.server()?).await?, settings.engine());
+    let builder = if change_world { builder.change_world() } else { builder };
+    let engine = builder.open(settings.store.unwrap_or("data".into())).await?;
+    let server = listening.serve(&engine);
+    let announce = async {
+        print(format_args!("serving at {}", server.url()))?;
+        // An engine whose storage has failed serves no more, and a supervisor should start another.
+        while engine.metrics().await.is_ok() {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+        Ok(())
+    };
+    let ended = tokio::select! {
+        biased;
+        signalled = stop_signal() => signalled,
+        failed = announce => failed,
+    };
+    tracing::info!("shutting down");
+    let closed = engine.shutdown().await;
+    server.shutdown().await;
+    ended.and(closed)
+}
+
+fn start_logging(level: &str) -> Result<()> {
+    let level: LevelFilter = level.parse().map_err(|_| {
+        Error::invalid(format_args!(
+            "`log` is {level:?}, and must be off, error, warn, info or debug"
+        ))
+    })?;
+    let fields = debug_fn(|writer, _, value| writer.write_str(&plain(format_args!("{value:?}"))))
+        .delimited(" ");
+    let subscriber = tracing_subscriber::fmt()
+        .with_max_level(level)
+        .with_target(false)
+        .fmt_fields(fields)
+        .with_writer(std::io::stderr)
+        .finish();
+    // The libraries' own lines could hold a request's headers.
+    let ours = filter_fn(|line| line.target().starts_with("perdure"));
+    Ok(tracing::subscriber::set_global_default(subscriber.with(ours))?)
+}
