@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::MutexGuard;
 use tokio::runtime::Handle;
 
 use super::clock::Clock;
@@ -96,8 +97,13 @@ impl Shared {
         let (mailbox, mut state) = (&self.relay.mailbox, self.relay.state.lock());
         let (mut inputs, mut attempts) = (Vec::new(), Vec::new());
         loop {
-            let State { executor, link } = state.as_mut()?;
-            link.wait(executor, mailbox, executor.idle_for());
+            // A thread that was left behind needs the lock to hand in its task.
+            let mut waiting = state.take()?;
+            let idle = waiting.executor.idle_for();
+            MutexGuard::unlocked(&mut state, || {
+                waiting.link.wait(&mut waiting.executor, mailbox, idle)
+            });
+            let State { executor, link } = state.insert(waiting);
             executor.set_time(self.clock.now().steady);
             link.deliver(executor);
             mailbox.take(usize::MAX, &mut inputs);
