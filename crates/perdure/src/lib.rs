@@ -70,4 +70,7 @@ mod manual {
     struct Queries;
     #[doc = include_str!("../../../docs/testing-your-code.md")]
     struct TestingYourCode;
+    #[cfg(all(feature = "remote", feature = "server"))]
+    #[doc = include_str!("../../../docs/server.md")]
+    struct Server;
 }
