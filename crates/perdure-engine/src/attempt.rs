@@ -22,7 +22,7 @@ pub struct AttemptId {
     #[n(0)]
     pub(crate) step: (Incarnation, CallId),
     #[n(1)]
-    pub(crate) serial: u64,
+    pub serial: u64,
 }
 
 pub struct Attempt {

@@ -74,9 +74,10 @@ pub struct Introduction {
     pub orphans: Vec<(Incarnation, CallId, u64)>,
 }
 
-/// Tells an attempt from one of a lost history that had the same place.
-pub(crate) fn digest(name: &Text, input: &Payload, number: u32) -> u64 {
-    xxh3_64_with_seed(input, xxh3_64_with_seed(name.as_bytes(), number.into()))
+/// Tells an attempt from one of a lost history that had the same place, or in which it was cancelled.
+pub(crate) fn digest(name: &Text, input: &Payload, number: u32, is_cancelled: bool) -> u64 {
+    let seed = u64::from(is_cancelled) << 32 | u64::from(number);
+    xxh3_64_with_seed(input, xxh3_64_with_seed(name.as_bytes(), seed))
 }
 
 #[derive(Encode, Decode)]

@@ -16,6 +16,9 @@ pub struct Settings {
     pub skills: Vec<Skill>,
     /// Whether other work waits for a worker. Else it parks.
     pub takes_workers: bool,
+    /// After the engine opens, the steps that it finds pending wait this long for workers to come
+    /// back with their attempts. It should be longer than a worker waits between tries.
+    pub claims_within: Duration,
     /// How long receipts are kept for clients that may repeat a request.
     pub receipt_life: Duration,
     /// A checkpoint begins after this much log, this many events, or this long without either.
@@ -54,6 +57,7 @@ impl Default for Settings {
             checks_replay: false,
             skills: Vec::new(),
             takes_workers: false,
+            claims_within: Duration::from_secs(2),
             receipt_life: Duration::from_secs(600),
             skips_time: false,
             replays_always: false,

@@ -25,7 +25,7 @@ use strum::{IntoStaticStr, VariantNames};
 pub use claims::Limited;
 pub use entities::{EntityWork, Operated};
 pub use messages::{Acknowledged, Asked, ReceiptsDropped, Received};
-pub use parking::{Death, Park, Resume, Revived, Trial};
+pub use parking::{Acquitted, Death, Park, Resume, Revived, Trial};
 pub use removal::{Expired, Purged};
 pub use start::Start;
 pub use steps::{Heartbeat, StepBegan, StepFailed, StepSettled};
@@ -86,6 +86,8 @@ pub enum Event {
     Deployed,
     #[n(23)]
     ReceiptsDropped(#[n(0)] ReceiptsDropped),
+    #[n(24)]
+    Acquitted(#[n(0)] Acquitted),
 }
 
 /// An event as the log holds it.
@@ -148,6 +150,7 @@ impl Event {
             | Self::Park(Park { run, .. })
             | Self::Resume(Resume { run, .. })
             | Self::Revived(Revived { run, .. })
+            | Self::Acquitted(Acquitted { run })
             | Self::Bound(Bound { run, .. })
             | Self::Unattended(Unattended { run })
             | Self::Operated(Operated { run, .. })
@@ -205,6 +208,7 @@ impl<L: Default> Partition<L> {
             Event::Unattended(event) => event.apply(self, effects),
             Event::Deployed => workers::deploy(self),
             Event::ReceiptsDropped(event) => event.apply(self),
+            Event::Acquitted(event) => event.apply(self, effects),
         }
     }
 }

@@ -137,6 +137,23 @@ impl Revived {
     }
 }
 
+/// The worker that the run was thought to have killed is alive.
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub struct Acquitted {
+    #[n(0)]
+    pub run: Key,
+}
+
+impl Acquitted {
+    pub(super) fn apply<'a, L>(
+        self,
+        partition: &'a mut Partition<L>,
+        effects: &mut Vec<Effect>,
+    ) -> Changed<'a, L> {
+        partition.edit(&self.run, effects, |edit| edit.run.suspicion.clear())
+    }
+}
+
 /// A suspect begins or ends its time apart from the other suspects.
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
 pub struct Trial {

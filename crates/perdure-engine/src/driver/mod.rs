@@ -235,7 +235,7 @@ impl Driver {
         }
         driver.remote.note_opening(driver.partitions.0[0].head.epoch);
         if driver.settings.takes_workers {
-            driver.remote.await_orphans(now.steady);
+            driver.remote.await_orphans(now.steady + driver.settings.claims_within);
         }
         driver.take_up_receipts();
         driver.beware_of_crash_loop();

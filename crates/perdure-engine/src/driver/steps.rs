@@ -169,9 +169,12 @@ impl Driver {
             }
         }
         let lone_holder = (run.pending.len() == 1).then_some(&*local);
-        let placement = route
-            .filter(|_| claimant.is_none())
-            .map(|route| self.remote.place_step(route, &promise, step, lone_holder, queued));
+        let placement = match route {
+            Some(_) if claimant.is_some() => None,
+            Some(route) => Some(self.remote.place_step(route, &promise, step, lone_holder, queued)),
+            None => (self.remote.pools.lacks_own_permit(&promise.run, step))
+                .then_some(Placement::NeedsPermit),
+        };
         match placement {
             None => self.start_attempt(promise, claimant, claimant.is_some(), attempts),
             Some(Placement::On(worker)) => {
@@ -237,6 +240,7 @@ impl Driver {
             Some(worker) if is_adopted => {
                 self.remote.order(worker, Order::Adopt(id));
                 self.reach(Rare::AttemptAdopted);
+                self.acquit(&attempt.promise.run);
                 if is_cancelled {
                     self.stop_step(attempt.promise);
                 }

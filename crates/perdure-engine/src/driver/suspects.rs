@@ -76,6 +76,16 @@ impl Driver {
         }
     }
 
+    /// A worker has come back with the run's attempt, so it was only cut off. Else a long step
+    /// would be parked for a connection that often drops.
+    pub(super) fn acquit(&mut self, key: &Key) {
+        let partition = self.partition_of(key);
+        let run = &self.partitions.0[partition].runs[key].run;
+        if run.suspicion.crashes > 0 && !self.remote.pools.has_own_work(key, run) {
+            self.submit(partition, Event::Acquitted(event::Acquitted { run: key.clone() }));
+        }
+    }
+
     fn count_death(&mut self, key: &Key, death: Death) {
         // The count must be durable before the work can kill the process again.
         let (pipelining, conviction) = match death {

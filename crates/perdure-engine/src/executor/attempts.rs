@@ -40,6 +40,7 @@ struct Held {
     since: Duration,
     sequel: Option<Sequel>,
     what: (Text, Payload, u32),
+    is_cancelled: bool,
     has_beaten: bool,
     /// An orphan's result waits for its adoption.
     result: Option<Box<StepResult>>,
@@ -78,6 +79,7 @@ impl Attempts {
             since: now,
             sequel,
             what,
+            is_cancelled: false,
             has_beaten: false,
             result: None,
         };
@@ -89,8 +91,9 @@ impl Attempts {
 
     pub fn cancel(&mut self, id: AttemptId) {
         if let Some(held) =
-            self.held.get(&id.step).filter(|held| held.ordered_as == Some(id.serial))
+            self.held.get_mut(&id.step).filter(|held| held.ordered_as == Some(id.serial))
         {
+            held.is_cancelled = true;
             held.stop.cancel();
         }
     }
@@ -112,10 +115,11 @@ impl Attempts {
 
     pub fn claim_orphans(&mut self, now: Duration) -> Vec<(Incarnation, CallId, u64)> {
         self.orphans_until = (!self.held.is_empty()).then(|| now + ADOPTION_WITHIN);
-        let claims = self
-            .held
-            .iter()
-            .map(|(step, Held { what, .. })| (step.0, step.1, digest(&what.0, &what.1, what.2)));
+        let claims = self.held.iter().map(
+            |(step, Held { what: (name, input, number), is_cancelled, .. })| {
+                (step.0, step.1, digest(name, input, *number, *is_cancelled))
+            },
+        );
         let mut claims: Vec<_> = claims.collect();
         claims.sort();
         claims

@@ -160,7 +160,8 @@ impl Pools {
                 let pool = self.pools.get(&route)?;
                 (*pool.members.keys().next_back()?, pool.limit.is_some())
             }
-            None if wanted != ANY_VERSION => return None,
+            // Without workers, every caller has this process's code, and so knows its limit.
+            None if wanted != ANY_VERSION && !self.takes_workers => return None,
             None => {
                 let functions =
                     self.own(key, function).iter().filter(|skill| skill.craft == Craft::Function);
@@ -169,6 +170,15 @@ impl Pools {
         };
         let version = if wanted == ANY_VERSION { latest } else { wanted };
         (version != wanted || (is_limited && !options.is_limited)).then_some((version, is_limited))
+    }
+
+    /// Whether this process limits a step of its own, which its caller on a worker did not know.
+    #[inline]
+    pub fn lacks_own_permit(&self, key: &Key, step: &PendingStep) -> bool {
+        let is_limited = |skill: &Skill| skill.craft == Craft::Step && skill.limit.is_some();
+        self.takes_workers
+            && !step.options().is_limited
+            && self.own(key, &step.name).iter().any(is_limited)
     }
 
     /// Absent while only a worker could say, and none is here.

@@ -17,10 +17,6 @@ use crate::{
     vetting,
 };
 
-/// After the engine opens, the steps that it finds pending wait this long for workers to come back
-/// with their attempts. That is longer than a worker waits between tries.
-const CLAIMS_WITHIN: Duration = Duration::from_secs(2);
-
 #[derive(Default)]
 pub(super) struct Backlogs {
     /// The pools in which steps wait for credit.
@@ -41,7 +37,7 @@ pub(crate) enum Placement {
     On(WorkerId),
     Queued,
     Stranded,
-    /// Its workers limit it, which its caller did not know.
+    /// Whoever runs it limits it, which its caller did not know.
     NeedsPermit,
 }
 
@@ -66,8 +62,8 @@ impl Worker {
 }
 
 impl Remote {
-    pub fn await_orphans(&mut self, now: Duration) {
-        self.orphans.awaited_until = Some(now + CLAIMS_WITHIN);
+    pub fn await_orphans(&mut self, until: Duration) {
+        self.orphans.awaited_until = Some(until);
     }
 
     pub fn orphan_deadline(&self) -> Option<Duration> {
@@ -84,7 +80,9 @@ impl Remote {
     /// The worker at which this very attempt is still going on.
     pub fn claimant(&self, promise: &PromiseRef, step: &PendingStep) -> Option<WorkerId> {
         let &(id, claimed) = self.orphans.claims.get(&(promise.incarnation, promise.call))?;
-        let is_same = claimed == digest(&step.name, &step.input, step.failures().saturating_add(1));
+        let (name, number) = (&step.name, step.failures().saturating_add(1));
+        let is_same = claimed == digest(name, &step.input, number, false)
+            || (step.cancelled && claimed == digest(name, &step.input, number, true));
         (is_same && self.workers.get(&id)?.namespace.as_bytes() == promise.run.namespace())
             .then_some(id)
     }
