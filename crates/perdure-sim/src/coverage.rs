@@ -35,6 +35,14 @@ pub enum Mishap {
     BrokenDeploy,
     CleanShutdown,
     RestoredFromCopy,
+    WorkerCrashed,
+    WorkerKilledByStep,
+    WorkerFroze,
+    WorkerShutDown,
+    LeaseLapsed,
+    ConnectionCut,
+    NoWorkerAtAll,
+    ReplyLost,
 }
 
 /// What a turn can do beside its calls.

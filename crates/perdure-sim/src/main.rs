@@ -18,22 +18,33 @@ struct Options {
     /// Stop after this long
     #[arg(long, default_value = "1m", value_parser = humantime::parse_duration)]
     duration: Duration,
+    /// Go on after a seed has failed
+    #[arg(long)]
+    keep_going: bool,
 }
 
 fn main() -> ExitCode {
     let (options, began) = (Options::parse(), Instant::now());
-    let (mut coverage, mut count) = (Coverage::default(), 0);
+    let (mut coverage, mut count, mut failures) = (Coverage::default(), 0, 0);
     while count < options.seeds && began.elapsed() < options.duration {
         let seed = options.seed.wrapping_add(count);
-        let Ok(reached) = std::panic::catch_unwind(|| simulate(seed)) else {
+        if let Ok(reached) = std::panic::catch_unwind(|| simulate(seed)) {
+            coverage.merge(&reached);
+        } else {
             println!("seed {seed} failed; replay it with --seed {seed} --seeds 1");
-            return ExitCode::FAILURE;
-        };
-        coverage.merge(&reached);
+            failures += 1;
+            if !options.keep_going {
+                return ExitCode::FAILURE;
+            }
+        }
         count += 1;
     }
     coverage.0.iter().for_each(|(what, count)| println!("{count:>12} {what}"));
     println!("never reached: {:?}", coverage.unreached());
+    if failures > 0 {
+        println!("{failures} of {count} seeds failed");
+        return ExitCode::FAILURE;
+    }
     println!("{count} seeds with {} crashes kept every guarantee", coverage.count(Mishap::Crash));
     ExitCode::SUCCESS
 }

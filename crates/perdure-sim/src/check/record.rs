@@ -8,10 +8,10 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use perdure_core::checkpoint::{layout, pack};
 use perdure_core::{
-    Event, FailureKind, Key, Kind, ParkCause, Partition, Pipelining, PromiseRef, Row, Run, Stage,
-    event,
+    Event, FailureKind, Key, Kind, ParkCause, Partition, Payload, Pipelining, PromiseRef, Row, Run,
+    Stage, Text, event,
 };
-use perdure_engine::{Answer, Ask, Attempt, Refusal, RunState};
+use perdure_engine::{Answer, Ask, JournalPage, Refusal, RunState};
 
 use super::interpreter::{Interpreter, was_stopped};
 use super::lists::Rows;
@@ -107,6 +107,9 @@ impl Record {
             }
         }
         assert_eq!(total, 0, "the accounts do not add up");
+        let mut receipts =
+            self.partitions.iter().flat_map(|partition| partition.head.receipts.values());
+        assert!(receipts.all(Option::is_some), "a receipt has no answer, so it is kept for ever");
     }
 
     /// Whether the run stays parked unless a client resumes it.
@@ -143,6 +146,7 @@ impl Record {
             (Event::StepSettled(step), Some((incarnation, ..))) => {
                 let promise = PromiseRef { run: step.run.clone(), incarnation, call: step.call };
                 assert!(self.settled_steps.insert(promise.identity()), "{promise:?} settled twice");
+                self.check_result(step);
             }
             (Event::Park(park), _) => {
                 let is_planned = park.cause != ParkCause::Code || park.reason.contains(GLITCH);
@@ -183,7 +187,10 @@ impl Record {
             self.births.insert(key.clone(), self.batches);
         }
         let is_limited = |run: &Run| {
-            run.function.as_bytes() == b"few" && !run.is_unstarted() && run.outcome().is_none()
+            // One whose caller did not know of the limit asks for its permit before its first turn.
+            let has_asked = run.options().is_limited || run.turns > 0;
+            let is_under_way = has_asked && !run.is_unstarted() && run.outcome().is_none();
+            run.function.as_bytes() == b"few" && is_under_way
         };
         let (has_finished, is_admitted) = (run.outcome().is_some(), is_limited(run));
         assert!(
@@ -194,6 +201,15 @@ impl Record {
         if has_finished && before.is_some_and(|(.., was_finished)| !was_finished) {
             self.check_outcome(&key);
         }
+    }
+
+    /// An attempt that was given up must not be taken for the next.
+    fn check_result(&self, event::StepSettled { run, call, outcome }: &event::StepSettled) {
+        let step = self.run(run).and_then(|run| run.pending.get(*call)?.ready_step());
+        let (Some(step), Ok(result)) = (step, outcome) else { return };
+        let (token, _): (u64, &str) = serde_json::from_slice(result).expect("a token");
+        let number = self.outside.lock().attempt_number(token);
+        assert_eq!(number, step.failures() + 1, "call {call} of run {run} took a late result");
     }
 
     fn check_outcome(&self, key: &Key) {
@@ -254,7 +270,9 @@ impl Record {
 
     pub fn check_attempt(
         &self,
-        Attempt { promise, name, input, .. }: &Attempt,
+        promise: &PromiseRef,
+        name: &Text,
+        input: &Payload,
         pipelining: Pipelining,
     ) {
         let is_settled = self.settled_steps.contains(&promise.identity());
@@ -288,8 +306,9 @@ impl Record {
                 self.last_asked.get(key).is_some_and(|at| *at > asked_at)
             }
             Ok(Answer::Finished(outcome)) => lives.any(|run| run.outcome() == Some(outcome)),
-            Ok(Answer::Entity(_) | Answer::Progress(_) | Answer::Journal(_)) => {
-                lives.next().is_some()
+            Ok(Answer::Entity(_) | Answer::Progress(_)) => lives.next().is_some(),
+            Ok(Answer::Journal(page)) => {
+                matches!(ask, Ask::Journal { from } if lives.any(|run| has_page(run, *from, page)))
             }
             Ok(Answer::Page(_) | Answer::Workers(_) | Answer::Committed(..)) => false,
             Ok(Answer::HasChildren(of)) => {
@@ -318,4 +337,16 @@ impl Record {
         };
         assert!(is_durable, "the answer about run {key} is not durable: {answer:?}");
     }
+}
+
+/// A journal that has been folded or begun again no longer says what it held.
+fn has_page(run: &Run, from: u64, page: &JournalPage) -> bool {
+    let mut entries = Vec::new();
+    for chunk in run.journal.unstored().iter().filter(|chunk| chunk.number >= from) {
+        entries.extend_from_slice(&chunk.encode());
+    }
+    entries.extend_from_slice(run.journal.tail());
+    entries.starts_with(&page.entries)
+        || run.journal.is_cut()
+        || run.extra.as_ref().is_some_and(|extra| extra.generation > 0)
 }

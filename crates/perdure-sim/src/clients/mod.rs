@@ -1,24 +1,35 @@
 //! Clients that start, watch, signal, stop, list and purge runs, and check every answer.
 
+mod receipts;
 mod requests;
+
+use std::time::Duration;
 
 use perdure_core::{Key, Row};
 use perdure_engine::{Answer, Ask, Command, Input, Query, Refusal, Request};
 use tokio::sync::oneshot::{self, error::TryRecvError};
 
+use self::receipts::Sending;
 pub use self::requests::*;
 use crate::check::Record;
+use crate::workload::LISTENER;
 
 #[derive(Default)]
 pub struct Clients {
     waiting: Vec<Waiting>,
     /// How many of the listener's numbers have been acknowledged.
     pub signalled: u64,
+    /// Whether every message has a receipt, as over a connection.
+    pub are_remote: bool,
+    pub receipt_life: Duration,
+    pub now: Duration,
+    receipts: u64,
 }
 
 struct Waiting {
     question: Question,
     asked_at: u64,
+    sending: Sending,
     answer: oneshot::Receiver<Result<Answer, Refusal>>,
 }
 
@@ -29,7 +40,8 @@ enum Question {
 }
 
 impl Clients {
-    pub fn ask(&mut self, (run, ask): (Key, Ask), record: &Record) -> Input {
+    pub fn ask(&mut self, (run, mut ask): (Key, Ask), record: &Record) -> Input {
+        self.add_receipt(&mut ask);
         self.put(Question::About(run, ask), record.batches)
     }
 
@@ -38,6 +50,10 @@ impl Clients {
     }
 
     fn put(&mut self, question: Question, asked_at: u64) -> Input {
+        self.send(question, asked_at, Sending { first_at: self.now, is_repeat: false })
+    }
+
+    fn send(&mut self, question: Question, asked_at: u64, sending: Sending) -> Input {
         let (reply, answer) = oneshot::channel();
         let input = match &question {
             Question::About(run, ask) => {
@@ -47,7 +63,7 @@ impl Clients {
                 Input::Command(Command::Query(query.clone().into()), reply)
             }
         };
-        self.waiting.push(Waiting { question, asked_at, answer });
+        self.waiting.push(Waiting { question, asked_at, sending, answer });
         input
     }
 
@@ -62,7 +78,7 @@ impl Clients {
             match waiting.answer.try_recv() {
                 Ok(answer) => self.hear(waiting, answer, record, &mut next),
                 Err(TryRecvError::Empty) => self.waiting.push(waiting),
-                Err(TryRecvError::Closed) => {}
+                Err(TryRecvError::Closed) => next.extend(self.send_again(waiting)),
             }
         }
         next
@@ -70,7 +86,7 @@ impl Clients {
 
     fn hear(
         &mut self,
-        Waiting { question, asked_at, .. }: Waiting,
+        Waiting { question, asked_at, sending, .. }: Waiting,
         answer: Result<Answer, Refusal>,
         record: &Record,
         next: &mut Vec<Input>,
@@ -78,8 +94,19 @@ impl Clients {
         if let Question::About(run, ask) = &question {
             record.check_answer(run, ask, asked_at, &answer);
         }
+        if let (Question::About(run, Ask::Send(letter)), Ok(Answer::Finished(outcome))) =
+            (&question, &answer)
+        {
+            self.check_acted_once(run, letter, sending, outcome);
+            next.extend(sending.confirmation(run, letter));
+        }
         match (question, answer) {
-            (Question::About(_, Ask::Send(letter)), Ok(Answer::Finished(Ok(_)))) => {
+            (Question::About(run, _), Ok(Answer::Journal(page))) => {
+                next.extend(page.next.map(|from| self.ask((run, Ask::Journal { from }), record)));
+            }
+            (Question::About(run, Ask::Send(letter)), Ok(Answer::Finished(Ok(_))))
+                if run.id() == LISTENER =>
+            {
                 self.signalled = self.signalled.max(letter.request.map_or(0, |number| number + 1));
             }
             // A parent goes only after its children, so it may take a client several tries.

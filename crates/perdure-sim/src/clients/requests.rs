@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use perdure::{CatchUp, Overlap, Schedule};
-use perdure_core::{Beginning, Content, Key, Kind, Operation, Options, Payload, Stage, Topic};
+use perdure_core::{
+    ANY_VERSION, Beginning, Content, Key, Kind, Operation, Options, Payload, Stage, Topic,
+};
 use perdure_engine::{Ask, Letter, Query};
 use serde::Serialize;
 use strum::VariantArray;
@@ -27,6 +29,8 @@ pub fn start(program: Program, wait: bool) -> (Key, Ask) {
         tags: vec![format!("tag-{}", program.number % 2)[..].into()],
         tenant: Some(format!("tenant-{}", program.number % 3)[..].into()),
         priority: Some((program.number / 6) as i8),
+        // As a client that has only the function's name would ask.
+        version: (program.number % 3 == 1).then_some(ANY_VERSION),
         ..Options::default()
     };
     let beginning = Beginning {
@@ -44,6 +48,7 @@ pub fn any_request(random: &mut Rng, program: Program, record: &Record) -> (Key,
     let ask = match random.u8(..if record.has_meddlers { 16 } else { 13 }) {
         0..5 => return (key, start),
         5 => Ask::Result,
+        6 if random.bool() => Ask::Journal { from: 0 },
         6 => Ask::Status,
         7 => Ask::Resume { accept_changes: false },
         8..11 => Ask::Purge { only: None, is_childless: false },
@@ -78,6 +83,22 @@ pub fn signal(number: u64, is_misfit: bool) -> (Key, Ask) {
             start,
             receipt: None,
         })),
+    )
+}
+
+pub fn tally_key() -> Key {
+    run("any").relative(Kind::Entity, b"Tally/0")
+}
+
+/// A call that must not simply be made again. It returns how often it has acted.
+pub fn count(random: &mut Rng) -> (Key, Ask) {
+    let number = random.u64(..);
+    let operation = Operation { is_call: true, ..Operation::signal("count".into(), json(number)) };
+    let content = Content::Operate(operation.into());
+    let request = (random.u8(..3) == 0).then_some(number);
+    (
+        tally_key(),
+        Ask::Send(Box::new(Letter { content, request, start: None, receipt: Some(number) })),
     )
 }
 

@@ -43,7 +43,7 @@ impl Simulation {
             if self.record.lock().batches > batches {
                 oversleep = Duration::ZERO;
             }
-            if has_acted {
+            if has_acted || self.fleet.due().or(self.outside.lock().due()).is_some() {
                 continue;
             }
             // A timer set while the clock was a year ahead is not waited for in half seconds.
@@ -52,7 +52,7 @@ impl Simulation {
             let unfinished: Vec<_> =
                 record.all().filter(|(key, run)| is_unfinished(key, run)).collect();
             if unfinished.is_empty() && self.clients.are_all_answered() {
-                return;
+                return self.fleet.check_idle();
             }
             let is_asleep =
                 self.process.as_ref().is_some_and(|process| process.driver.idle_for() == HOUR);
@@ -134,6 +134,7 @@ impl Simulation {
         assert!(heard >= self.clients.signalled, "only {heard} of the signals arrived");
         let mut coverage = record.coverage.clone();
         coverage.merge(&self.faults.lock().coverage);
+        coverage.merge(&self.fleet.coverage);
         coverage
     }
 }

@@ -8,17 +8,21 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use parking_lot::Mutex;
-use perdure_core::{Millis, Pipelining};
-use perdure_engine::{Ask, Host, Input, Now, Rare, Refusal, Services, Settings, offline, recover};
+use perdure_core::{Millis, Pipelining, Text};
+use perdure_engine::{
+    Ask, Attempt, AttemptOrder, Host, Input, Now, Rare, Refusal, Services, Settings, offline,
+    recover,
+};
 use perdure_storage::{Identity, Storage};
 use strum::VariantArray;
 use tokio::sync::oneshot;
 
 use crate::check::{Record, spy_on};
 use crate::clients::Clients;
+use crate::fleet::Fleet;
 use crate::machine::{Faults, SharedFaults};
 use crate::process::Process;
-use crate::workload::{self, Outside, Program};
+use crate::workload::{self, Outside, PERMITS, Program, Share};
 use crate::{Coverage, Fault, Machine, Mishap};
 
 const EPOCH: Millis = 1_800_000_000_000;
@@ -38,6 +42,7 @@ pub struct Simulation {
     record: Arc<Mutex<Record>>,
     clients: Clients,
     process: Option<Process>,
+    fleet: Fleet,
     time: Duration,
     /// How wrong the wall clock is, in milliseconds.
     skew: i64,
@@ -62,14 +67,19 @@ impl Simulation {
         let outside = Arc::new(Mutex::new(Outside::new(pipelining != Pipelining::All)));
         let record = Record::new(partitions, machine.store.clone(), outside.clone());
         workload::set_broken(false);
-        let (host, settings) = workload::host(outside.clone());
+        let ((own, shares), may_hang) = (Share::deal(&mut random), random.bool());
+        let (host, mut settings) = workload::host(outside.clone(), own, !shares.is_empty());
+        settings.receipt_life = Duration::from_secs(random.choice([2, 600]).unwrap());
+        let mut clients = Clients::default();
+        (clients.are_remote, clients.receipt_life) = (!shares.is_empty(), settings.receipt_life);
         Self {
-            program: Program { seed, number: 0, may_hang: random.bool() },
+            program: Program { seed, number: 0, may_hang, has_workers: !shares.is_empty() },
+            fleet: Fleet::new(random.u64(..), &shares, outside.clone(), may_hang),
             slowness: random.choice([1, 1, 4, 20]).unwrap(),
             host,
             settings,
             record: Arc::new(Mutex::new(record)),
-            clients: Clients::default(),
+            clients,
             process: None,
             time: Duration::ZERO,
             skew: 0,
@@ -98,20 +108,40 @@ impl Simulation {
     fn tick(&mut self, oversleep: Duration) -> bool {
         self.time += Duration::from_micros(self.random.u64(..300));
         let now = self.now();
+        self.outside.lock().set_time(self.time);
         let Some(process) = &mut self.process else {
             self.open();
             return true;
         };
-        let check = |attempt: &_| self.record.lock().check_attempt(attempt, self.pipelining);
-        let has_acted = process.act(&mut self.random, now, self.slowness, check);
-        if !has_acted {
-            self.time +=
-                (process.wake_at - self.time).min(Duration::from_millis(200)).max(oversleep);
+        let check = |promise: &_, name: &_, input: &_| {
+            self.record.lock().check_attempt(promise, name, input, self.pipelining)
+        };
+        let check_own = |Attempt { promise, name, input, .. }: &_| check(promise, name, input);
+        let mut has_acted = process.act(&mut self.random, now, self.slowness, check_own);
+        let was_killed = std::mem::take(&mut self.outside.lock().has_killed);
+        // An order is judged as it leaves, since a frozen worker may act on it at any later time.
+        self.fleet.send_orders(self.time, |AttemptOrder { promise, name, input, .. }| {
+            check(promise, name, input)
+        });
+        check_limit(
+            process.steps.attempts().map(|attempt| &attempt.name).chain(self.fleet.leased_steps()),
+        );
+        if !self.fleet.is_empty() {
+            for _ in 0..self.random.u8(u8::from(!has_acted)..4) {
+                has_acted |= self.fleet.act(self.time, &mut process.news);
+            }
         }
+        if !has_acted {
+            let pause =
+                (process.wake_at - self.time).min(Duration::from_millis(200)).max(oversleep);
+            let dues = [self.fleet.due(), self.outside.lock().due()].into_iter().flatten();
+            self.time = dues.fold(self.time + pause, Duration::min);
+        }
+        self.clients.now = self.time;
         process.inputs.extend(self.clients.listen(&self.record.lock()));
         assert_eq!(self.outside.lock().complaint, None);
         let stopped = process.driver.stopped();
-        if std::mem::take(&mut self.outside.lock().has_killed) {
+        if was_killed {
             self.note(Mishap::KilledByStep);
             self.crash();
         } else if self.faults.lock().is_dead {
@@ -163,6 +193,8 @@ impl Simulation {
                 .unwrap()
                 .map(Duration::from_millis),
             piece_bytes: random.choice([3000, 100_000]).unwrap(),
+            page_bytes: random.choice([1, 256 << 10]).unwrap(),
+            claims_within: Duration::from_millis(random.choice([0, 50, 2000]).unwrap()),
             checks_replay: true,
             ..self.settings.clone()
         }
@@ -205,6 +237,7 @@ impl Simulation {
             self.faults.lock().coverage.add(path, process.driver.reached(path));
         }
         drop(process);
+        self.fleet.lose_server(self.time);
         self.clients.listen(&self.record.lock());
     }
 
@@ -234,6 +267,11 @@ impl Simulation {
     fn note(&self, mishap: Mishap) {
         self.faults.lock().note(mishap);
     }
+}
+
+fn check_limit<'a>(steps: impl Iterator<Item = &'a Text>) {
+    let scarce = steps.filter(|name| name.as_bytes() == b"scarce");
+    assert!(scarce.count() <= PERMITS as usize, "a limit was passed");
 }
 
 /// No fault here damages what was synced, so the engine may never find damage.

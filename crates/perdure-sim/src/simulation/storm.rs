@@ -23,6 +23,13 @@ impl Simulation {
         let (stalls, checkpoints, shutdowns) =
             (rate(&[0, 400]), rate(&[0, 20, 200]), rate(&[0, 500]));
         let (signals, queries, schedules) = (rate(&[0, 20]), rate(&[0, 40]), rate(&[0, 0, 300]));
+        let (calls, lost_replies) = (rate(&[0, 60]), rate(&[0, 15]));
+        let (troubles, delays) = (rate(&[0, 15, 50, 150, 600]), rate(&[0, 5, 50]));
+        let troubles = troubles.filter(|_| !self.fleet.is_empty());
+        // Work takes longer on workers, and would seldom get far between such crashes.
+        let crashes = crashes.map(|rate| if self.fleet.is_empty() { rate } else { rate * 3 });
+        let programs = if self.fleet.is_empty() { PROGRAMS } else { 2 * PROGRAMS };
+        self.fleet.delay_frames(delays);
         self.record.lock().has_meddlers = self.random.bool();
         self.outside.lock().has_killers = true;
         for _ in 0..STORM_TICKS {
@@ -30,7 +37,7 @@ impl Simulation {
             if self.happens(crashes) {
                 self.crash();
             } else if self.happens(requests) {
-                let program = Program { number: self.random.u8(..PROGRAMS), ..self.program };
+                let program = Program { number: self.random.u8(..programs), ..self.program };
                 let request = clients::any_request(&mut self.random, program, &self.record.lock());
                 self.ask(request);
             } else if self.happens(signals) {
@@ -64,6 +71,13 @@ impl Simulation {
                 self.note(Mishap::CheckpointInjected);
             } else if self.happens(shutdowns) {
                 self.shut_down();
+            } else if self.happens(troubles) {
+                self.fleet.disturb(self.time);
+            } else if self.happens(calls) {
+                let call = clients::count(&mut self.random);
+                self.ask(call);
+            } else if self.happens(lost_replies) && self.clients.lose_reply(&mut self.random) {
+                self.note(Mishap::ReplyLost);
             }
             self.tick(Duration::ZERO);
         }
@@ -71,6 +85,7 @@ impl Simulation {
         (faults.one_in, faults.is_full, faults.is_nearly_full) = (None, false, false);
         (self.outside.lock().has_killers, self.skew) = (false, 0);
         workload::set_broken(false);
+        self.fleet.delay_frames(None);
     }
 
     fn set_clock(&mut self) {

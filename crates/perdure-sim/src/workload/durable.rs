@@ -1,24 +1,22 @@
 //! Runs a program through the public API, as a user's code would.
 
 use std::cell::Cell;
+use std::future::poll_fn;
 use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use perdure::{Context, Engine, Error, ErrorKind, Limit, Promise, Result, Retry, StepContext};
+use perdure::{Context, Error, ErrorKind, Promise, Result, Retry, StepContext};
 use perdure_core::codec::LARGE_BYTES;
-use perdure_engine::{Host, Settings};
 
-use super::entities::{nothing, transfer, write_diary};
-use super::listener::listener;
-use super::{Account, Diary, Finish, LISTENER, Manner, Node, Outside, Place, Program, Step, Trace};
+use super::entities::{transfer, write_diary};
+use super::{Finish, LISTENER, Manner, Node, Outside, Place, Program, Step, Trace};
 
 pub const GLITCH: &str = "a planned glitch";
+pub const GROUP: &str = "chosen";
 pub const PROMISE: &str = "approval";
-/// How many may run at once, of the function `few` and of the step `scarce`.
-pub const PERMITS: u32 = 2;
 
 thread_local! {
     static IS_BROKEN: Cell<bool> = const { Cell::new(false) };
@@ -29,16 +27,8 @@ pub fn set_broken(is_broken: bool) {
     IS_BROKEN.set(is_broken);
 }
 
-pub fn host(outside: Arc<Mutex<Outside>>) -> (Arc<dyn Host>, Settings) {
-    let builder = Engine::builder().state(outside).register(root).register(child).register(few);
-    let builder =
-        builder.register(effect).register(pure).register(hang).register(scarce).register(stall);
-    let builder = builder.register(transfer).register(nothing).register(listener);
-    builder.entity::<Account>().entity::<Diary>().into_host().expect("the names differ")
-}
-
 #[perdure::function]
-async fn root(cx: Context, program: Program) -> Result<Finish> {
+pub async fn root(cx: Context, program: Program) -> Result<Finish> {
     let start = Place { label: cx.random(), causes: 0 };
     let trace = run(&cx, &program.tree(), start).await?;
     let padding = " ".repeat(if start.label.is_multiple_of(200) { LARGE_BYTES } else { 0 });
@@ -46,7 +36,7 @@ async fn root(cx: Context, program: Program) -> Result<Finish> {
 }
 
 #[perdure::function]
-async fn child(
+pub async fn child(
     cx: Context,
     body: Node,
     place: Place,
@@ -68,8 +58,8 @@ async fn child(
     }
 }
 
-#[perdure::function(limit = Limit::new().concurrency(PERMITS).tenant_concurrency(1))]
-async fn few(cx: Context, step: Step, place: Place) -> Result<Trace> {
+#[perdure::function]
+pub async fn few(cx: Context, step: Step, place: Place) -> Result<Trace> {
     run(&cx, &Node::Step(step), place).await
 }
 
@@ -178,6 +168,7 @@ fn run<'a>(cx: &'a Context, node: &'a Node, place: Place) -> BoxFuture<'a, Resul
 
 pub(super) fn call(cx: &Context, step: Step, place: Place) -> Promise<(u64, String)> {
     let promise = match step.manner {
+        Manner::Plain if step.is_grouped => cx.call(effect, (step, place)).group(GROUP),
         Manner::Plain => cx.call(effect, (step, place)),
         Manner::Speculative => cx.call(pure, (step, place)),
         Manner::Limited => cx.call(scarce, (step, place)),
@@ -187,13 +178,16 @@ pub(super) fn call(cx: &Context, step: Step, place: Place) -> Promise<(u64, Stri
     promise.retry(step.max_attempts.map_or(Retry::default(), Retry::attempts))
 }
 
-fn attempt(
+async fn attempt(
     cx: &StepContext,
     step: Step,
     place: Place,
     key: Option<String>,
 ) -> Result<(u64, String)> {
-    let token = cx.state::<Arc<Mutex<Outside>>>()?.lock().touch(step, place, cx.attempt(), key);
+    let outside = cx.state::<Arc<Mutex<Outside>>>()?;
+    let token = outside.lock().touch(step, place, cx.attempt(), key);
+    let until = outside.lock().now + Duration::from_millis(step.millis);
+    poll_fn(|context| outside.lock().poll_time(until, context)).await;
     match cx.attempt() {
         attempt if attempt <= step.failures => Err(format!("attempt {attempt}").into()),
         _ if step.is_declined => Err(Error::new_final("declined")),
@@ -202,32 +196,34 @@ fn attempt(
 }
 
 #[perdure::step]
-async fn effect(cx: StepContext, step: Step, place: Place) -> Result<(u64, String)> {
-    attempt(&cx, step, place, Some(cx.idempotency_key()))
+pub async fn effect(cx: StepContext, step: Step, place: Place) -> Result<(u64, String)> {
+    attempt(&cx, step, place, Some(cx.idempotency_key())).await
 }
 
 #[perdure::step(speculative)]
-async fn pure(cx: StepContext, step: Step, place: Place) -> Result<(u64, String)> {
-    attempt(&cx, step, place, None)
+pub async fn pure(cx: StepContext, step: Step, place: Place) -> Result<(u64, String)> {
+    attempt(&cx, step, place, None).await
 }
 
-#[perdure::step(limit = Limit::new().concurrency(PERMITS).tenant_rate(1, Duration::from_millis(3)))]
-async fn scarce(cx: StepContext, step: Step, place: Place) -> Result<(u64, String)> {
-    attempt(&cx, step, place, Some(cx.idempotency_key()))
+#[perdure::step]
+pub async fn scarce(cx: StepContext, step: Step, place: Place) -> Result<(u64, String)> {
+    attempt(&cx, step, place, Some(cx.idempotency_key())).await
 }
 
 /// A crash is no failure, so only a timeout leads to a second attempt.
 #[perdure::step(heartbeat_timeout = Duration::from_millis(200))]
-async fn stall(cx: StepContext, step: Step, place: Place) -> Result<(u64, String)> {
+pub async fn stall(cx: StepContext, step: Step, place: Place) -> Result<(u64, String)> {
     if cx.attempt() == 1 {
         cx.heartbeat(place.label)?;
         std::future::pending::<()>().await;
     }
-    attempt(&cx, Step { failures: 0, ..step }, place, Some(cx.idempotency_key()))
+    // The second ends just as its time runs out, so its result may cross the third's order.
+    let millis = if cx.attempt() == 2 && step.millis > 0 { 199 } else { 0 };
+    attempt(&cx, Step { failures: 0, millis, ..step }, place, Some(cx.idempotency_key())).await
 }
 
 #[perdure::step]
-async fn hang(cx: StepContext, listens: bool) -> Result<u64> {
+pub async fn hang(cx: StepContext, listens: bool) -> Result<u64> {
     if listens {
         cx.cancelled().await
     } else {

@@ -80,9 +80,28 @@ impl Diary {
     }
 }
 
+/// Shows whether a client's call has acted more than once.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Tally {
+    times: BTreeMap<u64, u32>,
+}
+
+#[perdure::entity]
+impl Tally {
+    fn count(&mut self, call: u64) -> u32 {
+        *self.times.entry(call).and_modify(|times| *times += 1).or_insert(1)
+    }
+}
+
 #[perdure::function]
 pub async fn nothing(cx: Context) -> Result<()> {
     cx.sleep_until(cx.now() + Duration::from_millis(30)).await
+}
+
+/// A start by name gets this version, if any process has it just then.
+#[perdure::function(name = "nothing", version = 2)]
+pub async fn nothing_sooner(cx: Context) -> Result<()> {
+    cx.sleep(Duration::from_millis(20)).await
 }
 
 /// Returns how many of its notes the diary had.

@@ -5,9 +5,11 @@ mod entities;
 mod listener;
 mod outside;
 mod program;
+mod shares;
 
-pub use self::durable::{GLITCH, PERMITS, PROMISE, host, set_broken};
-pub use self::entities::{Account, Diary};
+pub use self::durable::{GLITCH, GROUP, PROMISE, set_broken};
+pub use self::entities::{Account, Diary, Tally};
 pub use self::listener::{LISTENER, NUMBERS};
 pub use self::outside::Outside;
 pub use self::program::{Finish, Manner, Node, Place, Program, Step, Trace};
+pub use self::shares::{PERMITS, Share, host};

@@ -1,6 +1,8 @@
 //! The world beyond the engine. It remembers every attempt, through every crash.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use super::{Manner, Place, Step};
 
@@ -17,8 +19,11 @@ pub struct Outside {
     keys: BTreeSet<String>,
     /// The calls and numbers of the attempts that run at most once.
     once: BTreeSet<(Option<String>, u32)>,
-    /// Each attempt returns a new token: its index here.
-    attempts: Vec<Place>,
+    /// Each attempt returns a new token: its index here, where its call and its number are.
+    attempts: Vec<(Place, u32)>,
+    pub(super) now: Duration,
+    /// The attempts that take time, each with when it is over.
+    sleepers: Vec<(Duration, Waker)>,
 }
 
 impl Outside {
@@ -51,12 +56,35 @@ impl Outside {
                 _ => {}
             }
         }
-        self.attempts.push(place);
+        self.attempts.push((place, number));
         self.attempts.len() as u64 - 1
+    }
+
+    pub fn set_time(&mut self, now: Duration) {
+        self.now = now;
+        self.sleepers
+            .extract_if(.., |(until, _)| *until <= now)
+            .for_each(|(_, waker)| waker.wake());
+    }
+
+    pub fn due(&self) -> Option<Duration> {
+        self.sleepers.iter().map(|(until, _)| *until).min()
+    }
+
+    pub(super) fn poll_time(&mut self, until: Duration, context: &Context<'_>) -> Poll<()> {
+        if until <= self.now {
+            return Poll::Ready(());
+        }
+        self.sleepers.push((until, context.waker().clone()));
+        Poll::Pending
     }
 
     /// The call whose attempt returned this token.
     pub fn origin(&self, token: u64) -> Option<Place> {
-        self.attempts.get(token as usize).copied()
+        self.attempts.get(token as usize).map(|(place, _)| *place)
+    }
+
+    pub fn attempt_number(&self, token: u64) -> u32 {
+        self.attempts[token as usize].1
     }
 }

@@ -13,6 +13,7 @@ pub struct Program {
     pub number: u8,
     /// With few slots for steps, one that waits to be cancelled could keep out its race's winner.
     pub may_hang: bool,
+    pub has_workers: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -61,6 +62,10 @@ pub struct Step {
     pub max_attempts: Option<u32>,
     pub is_declined: bool,
     pub kills: bool,
+    /// How long each attempt takes.
+    pub millis: u64,
+    /// Whether only some of the workers may run it.
+    pub is_grouped: bool,
     /// Makes the journal long enough to be cut into chunks.
     pub padding: usize,
 }
@@ -137,7 +142,15 @@ impl Program {
             5..=6 if self.number > 0 => {
                 Node::Shared(Self { number: random.u8(..self.number), ..self })
             }
-            5..16 => Node::Step(step(random)),
+            // Only a run that waits for one step alone is given sequels.
+            7..=9 if self.has_workers => {
+                let step = |millis| Node::Step(Step { millis, ..Step::default() });
+                Node::Sequence((0..4).map(|_| step(random.u64(..3) * 5)).collect())
+            }
+            5..16 => Node::Step(Step {
+                is_grouped: self.has_workers && random.u8(..4) == 0,
+                ..step(random)
+            }),
             16..19 => Node::Sequence(nodes(random, 4)),
             19..21 => Node::Rounds(nodes(random, 4)),
             21..24 => Node::Join(nodes(random, 4)),
@@ -191,6 +204,8 @@ fn step(random: &mut Rng) -> Step {
         max_attempts: (random.u8(..4) == 0).then(|| random.u32(1..4)),
         is_declined: random.u8(..10) == 0,
         kills: random.u8(..100) == 0,
+        millis: random.choice([0, 0, 0, 0, 2, 10, 50, 1500]).unwrap(),
+        is_grouped: false,
         padding: match random.u32(..1000) {
             0 => perdure_core::codec::LARGE_BYTES,
             1..125 => random.usize(..12_000),
