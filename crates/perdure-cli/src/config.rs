@@ -40,7 +40,27 @@ impl Config {
     }
 }
 
-/// A secret that is given in a file, or else as it is.
-pub fn secret(given: Option<String>, file: Option<&PathBuf>) -> Result<Option<String>> {
-    Ok(file.map(|file| read_file(file)).transpose()?.or(given))
+/// The token of the flags, or else of the environment, or else of the settings file. Clap could not
+/// tell `--token` from a variable that names a file.
+pub fn token(flags: Secret<'_>, saved: Secret<'_>) -> Result<Option<String>> {
+    let variable = |name| std::env::var_os(name);
+    let (text, file) = (variable("PERDURE_TOKEN"), variable("PERDURE_TOKEN_FILE"));
+    let (text, file) = (text.map(|text| text.to_string_lossy().into()), file.map(PathBuf::from));
+    let sources = [
+        (flags, "--token or --token-file"),
+        ((&text, &file), "PERDURE_TOKEN or PERDURE_TOKEN_FILE"),
+        (saved, "`token` or `token_file`"),
+    ];
+    sources.into_iter().find_map(|(given, names)| secret(given, names).transpose()).transpose()
+}
+
+/// A secret as it is, or the file that holds it.
+pub type Secret<'a> = (&'a Option<String>, &'a Option<PathBuf>);
+
+pub fn secret((text, file): Secret<'_>, names: &str) -> Result<Option<String>> {
+    match (text, file) {
+        (Some(_), Some(_)) => Err(Error::invalid(format_args!("give either {names}, not both"))),
+        (_, Some(file)) => read_file(file).map(Some),
+        (text, None) => Ok(text.clone()),
+    }
 }

@@ -7,7 +7,7 @@ use perdure::{Client, Connect, Error, Result};
 use perdure_protocol::Address;
 use serde::Deserialize;
 
-use crate::config::{Config, secret};
+use crate::config::{Config, token};
 use crate::input::read_file;
 
 const DEFAULT_URL: &str = "http://127.0.0.1:8001";
@@ -50,23 +50,11 @@ pub struct Settings {
         help_heading = "Connection"
     )]
     namespace: Option<String>,
-    /// A bearer token. Others can see a process's arguments, so prefer the variable or a file
-    #[arg(
-        long,
-        global = true,
-        env = "PERDURE_TOKEN",
-        hide_env_values = true,
-        help_heading = "Connection"
-    )]
+    /// A bearer token. Others can see a process's arguments, so prefer the variable or a file [env: PERDURE_TOKEN]
+    #[arg(long, global = true, help_heading = "Connection")]
     token: Option<String>,
-    /// A file that holds the token
-    #[arg(
-        long,
-        global = true,
-        env = "PERDURE_TOKEN_FILE",
-        value_name = "FILE",
-        help_heading = "Connection"
-    )]
+    /// A file that holds the token [env: PERDURE_TOKEN_FILE]
+    #[arg(long, global = true, value_name = "FILE", help_heading = "Connection")]
     token_file: Option<PathBuf>,
     /// For https, the certificates to trust in place of the system's, in PEM
     #[arg(
@@ -96,17 +84,13 @@ impl Settings {
     pub fn has_url(&self) -> bool {
         self.url.is_some()
     }
-
-    fn token(&self) -> Result<Option<String>> {
-        secret(self.token.clone(), self.token_file.as_ref())
-    }
 }
 
 impl Connection {
     pub fn target(&self) -> Result<Target> {
         let (given, saved) = (self.given.clone(), Config::load(self.config.as_deref())?.client);
         Ok(Target {
-            token: given.token().transpose().or_else(|| saved.token().transpose()).transpose()?,
+            token: token((&given.token, &given.token_file), (&saved.token, &saved.token_file))?,
             url: given.url.or(saved.url).unwrap_or(DEFAULT_URL.into()),
             namespace: given.namespace.or(saved.namespace).unwrap_or("default".into()),
             authority: given

@@ -83,8 +83,21 @@ impl Exit {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let exit = run(Command::parse()).await.unwrap_or_else(|error| Exit::complain(&error));
+    let exit = match Command::try_parse() {
+        Ok(command) => run(command).await.unwrap_or_else(|error| Exit::complain(&error)),
+        Err(error) => misused(&error),
+    };
     ExitCode::from(exit as u8)
+}
+
+/// Clap quotes an argument as it is, and a script may have taken that from anywhere.
+fn misused(error: &clap::Error) -> Exit {
+    let is_safe = |text: &str| output::plain(text) == text;
+    if !error.use_stderr() || std::env::args_os().all(|text| is_safe(&text.to_string_lossy())) {
+        error.exit();
+    }
+    error.to_string().lines().for_each(|line| eprintln!("{}", output::plain(line)));
+    Exit::Invalid
 }
 
 async fn run(command: Command) -> Result<Exit> {

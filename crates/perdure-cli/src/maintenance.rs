@@ -8,7 +8,7 @@ use perdure::Result;
 use perdure::offline::{self, Verified};
 
 use crate::connection::Connection;
-use crate::output::{print, progress};
+use crate::output::{self, print, progress};
 
 const COPYING: &str = "{spinner} copied {binary_bytes}";
 
@@ -65,7 +65,7 @@ pub fn verify(Verify { store, json }: Verify) -> Result<()> {
             )
         }
         (Err(error), true) => {
-            serde_json::json!({ "whole": false, "error": error.to_string() }).to_string()
+            output::json(&serde_json::json!({ "whole": false, "error": error.to_string() }))
         }
         (Err(error), false) => return Err(error.clone()),
     };

@@ -73,7 +73,7 @@ pub fn table<const N: usize>(
         .add_rows(header)
         .add_rows(rows.into_iter().map(|row| row.map(plain)));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    print(table.trim_fmt())
+    if table.is_empty() { Ok(()) } else { print(table.trim_fmt()) }
 }
 
 /// A name and a value on each line, without those that have no value.

@@ -1,5 +1,6 @@
 //! `perdure serve`: an engine with no code of its own, and a server for it.
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -16,9 +17,9 @@ use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::fmt::format::debug_fn;
 use tracing_subscriber::layer::SubscriberExt;
 
-use crate::config::{Config, secret};
+use crate::config::{Config, secret, token};
 use crate::input::read_file;
-use crate::output::{plain, print};
+use crate::output::plain;
 
 #[derive(Args)]
 #[group(skip)]
@@ -58,11 +59,11 @@ pub struct Settings {
     /// What the URLs of webhooks begin with [default: the first address]
     #[arg(long, env = "PERDURE_PUBLIC_URL", value_name = "URL")]
     public_url: Option<String>,
-    /// A token with the scope admin. Others can see a process's arguments, so prefer the variable or a file
-    #[arg(long, env = "PERDURE_TOKEN", hide_env_values = true)]
+    /// A token with the scope admin. Others can see a process's arguments, so prefer the variable or a file [env: PERDURE_TOKEN]
+    #[arg(long)]
     token: Option<String>,
-    /// A file that holds such a token
-    #[arg(long, env = "PERDURE_TOKEN_FILE", value_name = "FILE")]
+    /// A file that holds such a token [env: PERDURE_TOKEN_FILE]
+    #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
     #[arg(skip)]
     #[serde(default)]
@@ -113,17 +114,18 @@ impl Settings {
             .flatten()
     }
 
-    fn over(self, mut saved: Self) -> Self {
-        if self.token.is_some() || self.token_file.is_some() {
-            (saved.token, saved.token_file) = (None, None);
-        }
+    /// The result has the secret itself in `token`.
+    fn over(self, saved: Self) -> Result<Self> {
+        let token = token((&self.token, &self.token_file), (&saved.token, &saved.token_file))?;
         macro_rules! merged {
-            ($($field:ident)*) => { Self { $($field: self.$field.or(saved.$field),)* tokens: saved.tokens } };
+            ($($field:ident)*) => {
+                Self { $($field: self.$field.or(saved.$field),)* token, token_file: None, tokens: saved.tokens }
+            };
         }
-        merged!(
-            store listen memory retention max_steps world public_url token token_file allowed_hosts
-            tls_certificate tls_key lease read_timeout max_connections log
-        )
+        Ok(merged!(
+            store listen memory retention max_steps world public_url allowed_hosts tls_certificate
+            tls_key lease read_timeout max_connections log
+        ))
     }
 
     fn engine(&self) -> EngineBuilder {
@@ -140,20 +142,27 @@ impl Settings {
 
     fn server(&self) -> Result<server::Options> {
         use server::Options;
+        let is_url =
+            |url: &String| ["http://", "https://"].iter().any(|start| url.starts_with(start));
+        if !self.public_url.iter().all(is_url) {
+            return Err(Error::invalid("`public_url` must begin with http:// or https://"));
+        }
         let mut options = self.listen.iter().flatten().fold(Options::new(), Options::listen);
         options = self.allowed_hosts.iter().flatten().fold(options, Options::allow_host);
         options = duration(self.lease).fold(options, Options::lease);
         options = duration(self.read_timeout).fold(options, Options::read_timeout);
         options = self.max_connections.into_iter().fold(options, Options::max_connections);
-        let admin = secret(self.token.clone(), self.token_file.as_ref())?;
-        options = admin
+        options = self
+            .token
+            .as_ref()
             .map(|secret| Token::new(secret, Scope::Admin))
             .into_iter()
             .fold(options, Options::token);
         for TokenSettings { secret: given, secret_file, scope, namespace } in &self.tokens {
-            let secret = secret(given.clone(), secret_file.as_ref())?.ok_or_else(|| {
-                Error::invalid("each of `tokens` needs `secret` or `secret_file`")
-            })?;
+            let secret =
+                secret((given, secret_file), "`secret` or `secret_file`")?.ok_or_else(|| {
+                    Error::invalid("each of `tokens` needs `secret` or `secret_file`")
+                })?;
             options =
                 options.token(namespace.iter().fold(Token::new(secret, *scope), Token::namespace));
         }
@@ -172,16 +181,20 @@ fn duration(span: Option<Span>) -> impl Iterator<Item = Duration> {
 }
 
 pub async fn run(Options { given, change_world, config }: Options) -> Result<()> {
-    let settings = given.over(Config::load(config.as_deref())?.server);
+    let settings = given.over(Config::load(config.as_deref())?.server)?;
     start_logging(settings.log.as_deref().unwrap_or("info"))?;
     crate::raise_file_limit();
     // A mistake in the settings is found before a store is created or recovered.
     let (listening, builder) = (Server::bind(settings.server()?).await?, settings.engine());
     let builder = if change_world { builder.change_world() } else { builder };
-    let engine = builder.open(settings.store.unwrap_or("data".into())).await?;
+    let store = settings.store.unwrap_or("data".into());
+    let engine = builder.open(&store).await?;
     let server = listening.serve(&engine);
     let announce = async {
-        print(format_args!("serving at {}", server.url()))?;
+        let addresses: Vec<_> = server.addresses().iter().map(ToString::to_string).collect();
+        tracing::info!("listening on {}, with the store in {store:?}", addresses.join(" and "));
+        // It serves even if nobody reads this.
+        let _ = writeln!(std::io::stdout(), "serving at {}", server.url());
         // An engine whose storage has failed serves no more, and a supervisor should start another.
         while engine.metrics().await.is_ok() {
             tokio::time::sleep(Duration::from_secs(1)).await;

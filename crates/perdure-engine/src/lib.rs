@@ -36,7 +36,7 @@ pub use host::{Activation, Coroutine, Host, Produced, Progressed, panic_message}
 pub use job::{Done, Job, Services};
 pub use mailbox::Mailbox;
 pub use orders::{
-    AttemptOrder, Craft, Introduction, News, Order, Report, Sequel, Skill, StayId, TurnOrder,
+    AttemptOrder, Craft, Introduction, Line, News, Order, Report, Sequel, Skill, StayId, TurnOrder,
     WorkerId,
 };
 pub use query::{Cursor, Page, Query};

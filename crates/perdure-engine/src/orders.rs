@@ -2,7 +2,7 @@
 
 use minicbor::{Decode, Encode};
 use perdure_core::{CallId, Delivery, Incarnation, Key, Limit, Millis, Payload, PromiseRef, Text};
-use tokio::sync::mpsc;
+
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::{Activation, AttemptId, Produced, StepResult};
@@ -13,13 +13,15 @@ pub type WorkerId = u64;
 /// Names one copy of a run's future on a worker. Once a turn of it fails to commit, it is over.
 pub type StayId = u64;
 
+/// Takes a worker's orders without waiting. The driver drops it to end the connection.
+pub type Line = Box<dyn FnMut(Vec<Order>) + Send>;
+
 /// What the driver hears from a worker's connection.
 pub enum News {
-    /// Its orders go to `line`, which the driver drops to end the connection.
     Joined {
         namespace: Text,
         introduction: Box<Introduction>,
-        line: mpsc::UnboundedSender<Vec<Order>>,
+        line: Line,
     },
     Reports(Vec<Report>),
     /// The connection has ended, or has been silent for a lease.

@@ -105,6 +105,11 @@ impl<Out: Encode<()>> Wire<Out> {
         self.queue.extend(items);
     }
 
+    /// Whether the socket has taken everything.
+    pub fn is_idle(&self) -> bool {
+        self.queue.is_empty() && self.unsent.is_empty() && self.is_flushed
+    }
+
     pub fn queued(&self) -> usize {
         self.queue.len()
     }
@@ -147,7 +152,7 @@ impl<Out: Encode<()>> Wire<Out> {
     }
 
     /// Sends what is queued, and is ready once it has added to `received`. What came before an error
-    /// is added too.
+    /// is added too. Either way, the task is woken when there is more.
     pub fn poll_exchange<In: for<'a> Decode<'a, ()>>(
         &mut self,
         context: &mut Context<'_>,
@@ -166,6 +171,9 @@ impl<Out: Encode<()>> Wire<Out> {
                 }
                 _ => {}
             }
+        }
+        if received.len() >= before + ITEMS_AT_ONCE {
+            context.waker().wake_by_ref();
         }
         match sent? {
             _ if self.silent_ticks > TICKS => {

@@ -126,7 +126,7 @@ impl Guard {
             Err(ApiError::denied("a web page from another origin may not use this server"))
         } else if !self.has_tokens() && !self.answers_to(host) {
             Err(ApiError::denied(
-                "a server without tokens answers only to `localhost` and loopback addresses; add this name to `allowed_hosts`",
+                "a server without tokens answers only to `localhost` and loopback addresses; to allow this name, start it with --allow-host",
             ))
         } else {
             Ok(())

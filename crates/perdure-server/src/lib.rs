@@ -28,7 +28,6 @@ use std::time::Duration;
 
 use perdure_sdk::{Engine, Result};
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
@@ -64,8 +63,7 @@ struct Shared {
     guard: access::Guard,
     lease: Duration,
     read_timeout: Duration,
-    /// Room for the large bodies of requests.
-    body_budget: Arc<Semaphore>,
+    budgets: api::Budgets,
     tasks: TaskTracker,
     stop: CancellationToken,
 }
@@ -105,6 +103,19 @@ impl Server {
     }
 }
 
+impl Shared {
+    async fn check_engine(&self) -> Result<(), api::ApiError> {
+        let stopped = |_| {
+            api::ApiError::new(
+                http::StatusCode::SERVICE_UNAVAILABLE,
+                "closed",
+                "the engine has stopped",
+            )
+        };
+        self.engine.metrics().await.map(drop).map_err(stopped)
+    }
+}
+
 impl Listening {
     /// Serves on the tokio runtime that this is called on.
     pub fn serve(self, engine: &Engine) -> Server {
@@ -118,13 +129,12 @@ impl Listening {
         let url = listener::url_of(addresses[0], tls.is_some());
         engine.suggest_public_url(&url);
         let (tasks, stop) = (TaskTracker::new(), CancellationToken::new());
-        let body_budget = api::body_budget();
         let shared = Arc::new(Shared {
             engine: engine.clone(),
             guard,
             lease,
             read_timeout,
-            body_budget,
+            budgets: api::Budgets::default(),
             tasks: tasks.clone(),
             stop: stop.clone(),
         });

@@ -4,13 +4,15 @@ use std::convert::Infallible;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use axum::Router;
 use axum::response::IntoResponse;
+use futures_util::FutureExt;
 use futures_util::future::{self, Either};
-use http::Request;
+use http::header::CONNECTION;
+use http::{Request, StatusCode};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
@@ -18,13 +20,13 @@ use hyper_util::server::conn::auto;
 use perdure_protocol::Io;
 use perdure_sdk::{Error, Result};
 use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tower_service::Service;
 
+use crate::api::ApiError;
 use crate::{CLOSE_WITHIN, Shared};
 
 const BACKLOG: u32 = 4096;
@@ -33,6 +35,9 @@ const MAX_STREAMS: u32 = 4096;
 
 /// A peer that is gone, or takes none of what it is sent, is dropped after about this long.
 const DEAD_AFTER: Duration = Duration::from_secs(60);
+
+/// How long an idle connection may take to read the rest of an answer.
+const LAST_ANSWER_WITHIN: Duration = Duration::from_secs(600);
 
 /// How many connections past the limit are told so at once. More are only closed.
 const MAX_REFUSALS: usize = 256;
@@ -164,24 +169,21 @@ impl Doorman {
         Some(())
     }
 
-    async fn turn_away(&self, mut io: Box<dyn Io>) -> std::io::Result<()> {
-        let body = format!(
-            r#"{{"error":{{"kind":"overloaded","message":"the server has reached its limit of {} connections"}}}}"#,
-            self.max_connections
-        );
-        let head = "HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\nretry-after: 1\r\ncontent-type: application/json";
-        io.write_all(format!("{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len()).as_bytes())
-            .await?;
-        io.shutdown().await?;
-        // Closing with the request unread would reset the connection, and lose the answer.
-        while io.read(&mut [0; 512]).await? > 0 {}
-        Ok(())
+    async fn turn_away(&self, io: Box<dyn Io>) {
+        let refuse = service_fn(|_| {
+            let message =
+                format!("the server has reached its limit of {} connections", self.max_connections);
+            let error = ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "overloaded", message);
+            // HTTP/2 drops the header.
+            future::ok::<_, Infallible>(([(CONNECTION, "close")], error).into_response())
+        });
+        let _ = self.http.serve_connection(TokioIo::new(io), refuse).await;
     }
 
     async fn converse(&self, io: Box<dyn Io>, seat: Seat) {
-        let has_spoken = AtomicBool::new(false);
+        let activity = Arc::new(Activity::default());
         let service = service_fn(|mut request: Request<Incoming>| {
-            has_spoken.store(true, Ordering::Relaxed);
+            let under_way = UnderWay::new(&activity);
             let path = request.uri().path();
             // A webhook's URL is its own proof, and probes come under any name.
             let is_open = path == "/ready" || path.starts_with("/hooks/");
@@ -192,25 +194,61 @@ impl Doorman {
                 Ok(()) => Either::Left(self.router.clone().call(request)),
                 Err(error) => Either::Right(future::ok::<_, Infallible>(error.into_response())),
             }
+            .inspect(move |_| drop(under_way))
         });
         let mut connection =
             pin!(self.http.serve_connection_with_upgrades(TokioIo::new(io), service));
-        // Until the first request, it is not even known which HTTP's timeouts apply.
-        let silence = async {
-            tokio::time::sleep(self.shared.read_timeout).await;
-            if has_spoken.load(Ordering::Relaxed) {
-                future::pending().await
-            }
-        };
+        let stop = &self.shared.stop;
         tokio::select! {
             biased;
-            _ = connection.as_mut() => {}
-            () = silence => {}
-            () = self.shared.stop.cancelled() => {
-                connection.as_mut().graceful_shutdown();
-                let _ = timeout(CLOSE_WITHIN, connection).await;
+            _ = connection.as_mut() => return,
+            has_spoken = activity.silence(self.shared.read_timeout) => if !has_spoken { return },
+            () = stop.cancelled() => {}
+        }
+        connection.as_mut().graceful_shutdown();
+        tokio::select! {
+            _ = timeout(LAST_ANSWER_WITHIN, connection) => {}
+            () = stop.cancelled().then(|()| tokio::time::sleep(CLOSE_WITHIN)) => {}
+        }
+    }
+}
+
+/// What a connection has been doing. HTTP/2 has no timeout of its own for one that is idle, and before
+/// the first request it is not even known which HTTP is spoken.
+#[derive(Default)]
+struct Activity {
+    under_way: AtomicUsize,
+    ended: AtomicUsize,
+}
+
+struct UnderWay(Arc<Activity>);
+
+impl Activity {
+    /// Waits for a whole period without a request, and returns whether there ever was one.
+    async fn silence(&self, period: Duration) -> bool {
+        loop {
+            let before = self.ended.load(Ordering::SeqCst);
+            tokio::time::sleep(period).await;
+            if self.under_way.load(Ordering::SeqCst) == 0
+                && self.ended.load(Ordering::SeqCst) == before
+            {
+                return before > 0;
             }
         }
+    }
+}
+
+impl UnderWay {
+    fn new(activity: &Arc<Activity>) -> Self {
+        activity.under_way.fetch_add(1, Ordering::SeqCst);
+        Self(activity.clone())
+    }
+}
+
+impl Drop for UnderWay {
+    fn drop(&mut self) {
+        self.0.ended.fetch_add(1, Ordering::SeqCst);
+        self.0.under_way.fetch_sub(1, Ordering::SeqCst);
     }
 }
 

@@ -110,7 +110,7 @@ impl Load {
             if self.length.is_some_and(|length| elapsed >= length)
                 || progress
                     .left
-                    .fetch_update(Ordering::Relaxed, Ordering::Relaxed, take_one)
+                    .try_update(Ordering::Relaxed, Ordering::Relaxed, take_one)
                     .is_err()
             {
                 return Ok(());

@@ -1,9 +1,10 @@
 //! The commands that tell runs something.
 
 use clap::Args;
+use clap::builder::NonEmptyStringValueParser;
 use futures_util::{StreamExt, stream};
 use perdure::server::views::Value;
-use perdure::{Client, Result, Sending};
+use perdure::{Client, Error, ErrorKind, Result, Sending};
 
 use super::Session;
 use crate::input::Input;
@@ -41,7 +42,7 @@ pub struct Message {
     #[command(flatten)]
     pub input: Input,
     /// Makes a repeat of this command act once
-    #[arg(long, value_name = "ID")]
+    #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
     pub request_id: Option<String>,
 }
 
@@ -129,11 +130,19 @@ pub(super) async fn resolve(
     Resolve { id, name, reject, message }: Resolve,
 ) -> Result<Exit> {
     let (client, value) = (&session.client, message.input.read()?);
+    let standalone = async || {
+        client.promise::<Value>(&id).await.map_err(|error| match error.kind() {
+            ErrorKind::Conflict => Error::invalid(format_args!(
+                "{id:?} is a run, so the name of its promise must follow the id"
+            )),
+            _ => error,
+        })
+    };
     let sending = match (name, reject) {
         (Some(name), false) => client.resolve(&id, &name, value),
         (Some(name), true) => client.reject(&id, &name, value.to_error()?),
-        (None, false) => client.promise(&id).await?.resolve(value),
-        (None, true) => client.promise::<Value>(&id).await?.reject(value.to_error()?),
+        (None, false) => standalone().await?.resolve(value),
+        (None, true) => standalone().await?.reject(value.to_error()?),
     };
     message.send(sending).await?;
     session.confirm(if reject { "rejected" } else { "resolved" }, &id)

@@ -1,11 +1,11 @@
 //! `perdure entity`.
 
 use clap::{Args, Subcommand};
-use perdure::server::views::{EntityKeys, EntityStatus, Returned};
+use perdure::server::views::{EntityKeys, EntityStatus, Returned, Value};
 use perdure::{AnyEntity, Request, Result};
 
-use super::Session;
 use super::control::Message;
+use super::{Session, waiting};
 use crate::{Exit, output};
 
 const KEYS_PER_PAGE: usize = 10_000;
@@ -60,6 +60,15 @@ impl Named {
         session.client.entity(&self.name, &self.key)
     }
 
+    async fn hindrance(&self, session: &Session) -> Option<String> {
+        let status = self.of(session).status::<Value>().await.ok()?;
+        let why = match status.holder {
+            _ if status.needs_worker => format!("no worker has the entity `{}`", self.name),
+            holder => format!("run {:?} has the entity locked", holder?),
+        };
+        Some(format!("note: the operation waits, since {}", output::plain(why)))
+    }
+
     fn confirm(&self, session: &Session, done: &str) -> Result<Exit> {
         session.confirm(done, &format!("{}/{}", self.name, self.key))
     }
@@ -76,9 +85,7 @@ pub(super) async fn run(session: &Session, Entity { command }: Entity) -> Result
                 entity.of(session).ask(&operation, message.input.read()?),
                 Request::request_id,
             );
-            let bar = output::progress("{spinner} waiting for {elapsed}")?;
-            let result = call.await?;
-            drop(bar);
+            let result = waiting(call.into_future(), entity.hindrance(session)).await?;
             session
                 .show(Returned { result }, |returned| output::print(output::json(&returned.result)))
         }
@@ -87,7 +94,8 @@ pub(super) async fn run(session: &Session, Entity { command }: Entity) -> Result
             entity.confirm(session, "sent to")
         }
         Command::Delete(entity) => {
-            entity.of(session).delete().await.and_then(|()| entity.confirm(session, "deleted"))
+            waiting(entity.of(session).delete(), entity.hindrance(session)).await?;
+            entity.confirm(session, "deleted")
         }
         Command::Resume(entity) => {
             entity.of(session).resume().await.and_then(|()| entity.confirm(session, "resumed"))
@@ -112,10 +120,11 @@ async fn list(session: &Session, name: &str) -> Result<Exit> {
 
 fn print_status(status: EntityStatus) -> Result<()> {
     let why = if status.needs_worker { ", since no worker has its type" } else { "" };
+    let noun = if status.backlog == 1 { "operation" } else { "operations" };
     output::fields([
         ("state", Some(status.state.map_or("none".into(), |state| output::json(&state)))),
         ("locked by", status.holder),
-        ("waiting", (status.backlog > 0).then(|| format!("{} operations{why}", status.backlog))),
+        ("waiting", (status.backlog > 0).then(|| format!("{} {noun}{why}", status.backlog))),
         ("last error", status.last_error),
         ("parked", status.parked),
     ])

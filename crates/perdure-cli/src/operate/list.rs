@@ -4,7 +4,7 @@ use clap::Args;
 use perdure::server::views::{Conditions, Count, Moment, RunSummary, Runs, Stage};
 use perdure::{Filter, Result};
 
-use super::{Session, variant};
+use super::{Session, function_name, variant};
 use crate::{Exit, output};
 
 const PAGE_OF_ALL: usize = 10_000;
@@ -78,13 +78,19 @@ pub(super) async fn list(session: &Session, list: List) -> Result<Exit> {
         let page = Runs::from(session.client.list(&filter).await?);
         let next = page.next.clone();
         let row = |RunSummary { id, function, stage, started, tags }| {
-            [id, function, output::word(&stage), started.to_string(), tags.join(", ")]
+            [
+                id,
+                function_name(function),
+                output::word(&stage),
+                started.to_string(),
+                tags.join(", "),
+            ]
         };
         session.show(page, |page| output::table(header.take(), page.runs.into_iter().map(row)))?;
         match next {
             Some(next) if all => filter = filter.after(next),
             Some(next) if !session.is_json => {
-                break eprintln!("there are more: add --all, or --after {next}");
+                break eprintln!("there are more: add --all, or --after {}", output::plain(next));
             }
             _ => break,
         }

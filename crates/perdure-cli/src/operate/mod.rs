@@ -8,6 +8,8 @@ mod show;
 mod start;
 mod workers;
 
+use std::time::Duration;
+
 use clap::{Args, Subcommand};
 use perdure::{Client, Result};
 use serde::Serialize;
@@ -127,6 +129,29 @@ impl Session {
             output::print(output::plain(format_args!("{done} {id}")))
         })
     }
+}
+
+/// Shows a spinner meanwhile, and after a second the note that says why it takes long, if there is one.
+async fn waiting<T>(
+    work: impl Future<Output = Result<T>>,
+    note: impl Future<Output = Option<String>>,
+) -> Result<T> {
+    let bar = output::progress("{spinner} waiting for {elapsed}")?;
+    let explain = async {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let note = note.await;
+        bar.suspend(|| note.iter().for_each(|note| eprintln!("{note}")));
+        std::future::pending().await
+    };
+    tokio::select! {
+        done = work => done,
+        never = explain => never,
+    }
+}
+
+/// A standalone promise has none.
+fn function_name(name: String) -> String {
+    if name.is_empty() { "(promise)".into() } else { name }
 }
 
 /// Parses a variant by the name that it has in JSON.

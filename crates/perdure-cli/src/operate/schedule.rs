@@ -103,6 +103,8 @@ pub(super) async fn run(session: &Session, Schedule { command }: Schedule) -> Re
             client.resume_schedule(&id).await.and_then(|()| session.confirm("resumed", &id))
         }
         Command::Delete { id } => {
+            // After a typo, "deleted" would hide that the schedule goes on.
+            client.schedule_status(&id).await?;
             client.delete_schedule(&id).await.and_then(|()| session.confirm("deleted", &id))
         }
     }

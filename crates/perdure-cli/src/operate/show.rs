@@ -4,7 +4,7 @@ use clap::Args;
 use perdure::Result;
 use perdure::server::views::{Journal, JournalEntry, PendingCall, RunStatus};
 
-use super::Session;
+use super::{Session, function_name};
 use crate::Exit;
 use crate::output::{self, json, shortened};
 
@@ -41,10 +41,10 @@ fn print_status(status: RunStatus) -> Result<()> {
         .map_or(String::new(), |version| format!(", version {version}"));
     output::fields([
         ("id", Some(status.id)),
-        ("function", Some(status.function + &version)),
+        ("function", Some(function_name(status.function) + &version)),
         ("stage", Some(output::word(&status.stage))),
         ("parked", status.parked),
-        ("waits, since", status.needs_worker),
+        ("waiting", status.needs_worker),
         ("until", status.until.map(|until| until.to_string())),
         (
             "busy for",

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use clap::Args;
 use perdure::Result;
-use perdure::server::views::{Moment, Outcome, RunOptions, Span, Value, new_id};
+use perdure::server::views::{Failure, Moment, Outcome, RunOptions, Span, Value, new_id};
 
-use super::Session;
+use super::{Session, waiting};
 use crate::input::Input;
 use crate::{Exit, output};
 
@@ -70,23 +70,22 @@ pub(super) async fn start(session: &Session, start: Start) -> Result<Exit> {
 }
 
 pub(super) async fn result(session: &Session, Await { id, timeout }: Await) -> Result<Exit> {
-    let bar = output::progress("{spinner} waiting for {elapsed}")?;
-    let watch = async {
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        let warning = lack(session, &id).await;
-        bar.suspend(|| warning.iter().for_each(|warning| eprintln!("{warning}")));
-        std::future::pending().await
-    };
-    let outcome = tokio::select! {
-        outcome = Outcome::within(&session.client, id.clone(), timeout.map_or(Duration::MAX, |Span(timeout)| timeout)) => outcome,
-        never = watch => never,
-    };
-    drop(bar);
-    let outcome = outcome?;
+    let wait = timeout.map_or(Duration::MAX, |Span(timeout)| timeout);
+    let outcome =
+        waiting(Outcome::within(&session.client, id.clone(), wait), lack(session, &id)).await?;
     let (exit, complaint) = match (&outcome.result, &outcome.error) {
         (Some(_), _) => (Exit::Done, None),
-        (_, Some(error)) => {
-            (Exit::Failed, Some(format!("run {id:?} ended with: {}", error.message)))
+        (_, Some(Failure { message, .. })) => {
+            let subject = format!("run {id:?} ");
+            let is_named = message.starts_with(&subject);
+            (
+                Exit::Failed,
+                Some(if is_named {
+                    message.clone()
+                } else {
+                    format!("{subject}ended with: {message}")
+                }),
+            )
         }
         _ => (Exit::TimedOut, Some(format!("run {id:?} has not finished yet"))),
     };
@@ -99,7 +98,7 @@ pub(super) async fn result(session: &Session, Await { id, timeout }: Await) -> R
 
 async fn lack(session: &Session, id: &str) -> Option<String> {
     Some(format!(
-        "note: the run waits, since {}",
+        "note: run {id:?} waits, since {}",
         output::plain(session.client.status(id).await.ok()?.needs_worker?)
     ))
 }

@@ -136,8 +136,16 @@ fn act(edit: &mut Edit<'_>, content: Content, asker: Asker, request: Option<u64>
             edit.post(&topic, value, asker, request);
         }
         (Content::Operate(operation), asker) if is_entity => {
-            let is_accepted = edit.operate(operation, asker);
-            remember(edit, request.filter(|_| is_accepted));
+            let keyed = match asker {
+                Asker::Client(ticket) if operation.is_call && request.is_some() => Some(ticket),
+                _ => None,
+            };
+            if edit.operate(operation, asker) {
+                remember(edit, request);
+            } else if let Some(ticket) = keyed {
+                // It has not acted, so a repeat of its id is to be tried afresh.
+                edit.head.receipts.remove(&ticket);
+            }
         }
         (Content::Acquire(tenant, rank), Asker::Run(claim)) => match &mut edit.run.gate {
             Some(gate) => gate.enqueue(claim, tenant, rank),

@@ -14,7 +14,7 @@ const KEYS_PER_LOAD: usize = 256;
 #[derive(Default)]
 pub(super) struct Loading {
     /// While a key is here, nothing may create or change its run.
-    waiting: KeyMap<SmallVec<[Request; 1]>>,
+    waiting: KeyMap<SmallVec<Request, 1>>,
     /// Those of them that no job has yet.
     unasked: Vec<Key>,
 }
@@ -34,7 +34,7 @@ impl Loading {
         }
     }
 
-    fn ask(&mut self, key: &Key) -> &mut SmallVec<[Request; 1]> {
+    fn ask(&mut self, key: &Key) -> &mut SmallVec<Request, 1> {
         self.waiting.entry(key.clone()).or_insert_with(|| {
             self.unasked.push(key.clone());
             SmallVec::new()

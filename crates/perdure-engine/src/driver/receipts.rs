@@ -10,7 +10,7 @@ use perdure_core::{Event, Key, Outcome, Ticket, event};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Driver;
-use crate::Rare;
+use crate::{Letter, Rare};
 
 /// Nobody says that they have the answer to a call with a request id, so there could be many. Without
 /// its receipt a repeat gets an error, and still does not act twice.
@@ -78,6 +78,12 @@ impl Receipts {
 }
 
 impl Driver {
+    pub(super) fn has_receipt(&self, run: &Key, letter: &Letter) -> bool {
+        let kept = &self.partitions.0[self.partition_of(run)].head.receipts;
+        let ticket = letter.receipt.map(|receipt| ticket_of(run, receipt, letter.request));
+        ticket.is_some_and(|ticket| kept.contains_key(&ticket))
+    }
+
     /// Their time begins again, since no client could come while the engine was down.
     pub(super) fn take_up_receipts(&mut self) {
         for (index, partition) in self.partitions.0.iter().enumerate() {

@@ -10,9 +10,9 @@ use crate::{Answer, EntityStatus, Refusal, Reply};
 #[derive(Default)]
 pub(super) struct Replies {
     /// These are looked at only when a run stops, and the watchers after each of its events.
-    results: KeyMap<SmallVec<[Reply; 1]>>,
+    results: KeyMap<SmallVec<Reply, 1>>,
     watchers: KeyMap<Vec<(Watch, Reply)>>,
-    tickets: foldhash::HashMap<Ticket, SmallVec<[Reply; 1]>>,
+    tickets: foldhash::HashMap<Ticket, SmallVec<Reply, 1>>,
 }
 
 #[derive(Clone, Copy)]

@@ -106,6 +106,13 @@ impl Driver {
     }
 
     fn serve_absent(&mut self, key: Key, ask: Ask, reply: Reply) {
+        let ask = match ask {
+            // The run that answered the first copy has been removed since.
+            Ask::Send(letter) if self.has_receipt(&key, &letter) => {
+                return self.pass_on(key, *letter, reply);
+            }
+            ask => ask,
+        };
         let creates = match &ask {
             Ask::Start { .. } => true,
             Ask::Send(letter) => {

@@ -20,6 +20,8 @@ pub struct Executor {
     stays: stays::Stays,
     attempts: attempts::Attempts,
     phase: Phase,
+    /// Whether the server has said that it has nothing left here.
+    is_drained: bool,
     shutdown_replies: Vec<Reply>,
 }
 
@@ -42,6 +44,7 @@ impl Executor {
             stays: stays::Stays::new(memory),
             attempts,
             phase: Phase::Working,
+            is_drained: false,
             shutdown_replies,
         }
     }
@@ -62,7 +65,7 @@ impl Executor {
 
     /// Futures are of no more use, but attempts go on, as the next connection may adopt them.
     pub fn disconnect(&mut self) {
-        self.reports = None;
+        (self.reports, self.is_drained) = (None, false);
         self.stays.forget_all();
         self.attempts.orphan_all();
     }
@@ -78,7 +81,7 @@ impl Executor {
             Order::Adopt(id) => self.adopt(id),
             Order::Cancel(id) => self.attempts.cancel(id),
             Order::Abandon(id) => self.attempts.abandon(id),
-            Order::Drained => self.stop(),
+            Order::Drained => self.is_drained = true,
         }
     }
 
@@ -130,14 +133,11 @@ impl Executor {
         }
     }
 
-    /// Without a server, there is nothing to wait for but the attempts that one may yet adopt.
+    /// Once drained or without a server, it waits only for the attempts that one may yet adopt.
     fn stops_at(&self) -> Option<Duration> {
         let Phase::Draining(until) = self.phase else { return None };
-        Some(if self.reports.is_none() && self.attempts.is_empty() {
-            Duration::ZERO
-        } else {
-            until
-        })
+        let is_done = (self.is_drained || self.reports.is_none()) && self.attempts.is_empty();
+        Some(if is_done { Duration::ZERO } else { until })
     }
 
     /// How long it can be left alone if nothing comes.

@@ -19,7 +19,7 @@ pub struct Turn {
     pub(crate) time: Millis,
     /// What the function sees, which never goes back.
     pub(crate) now: Millis,
-    pub(crate) deliveries: SmallVec<[Delivery; 1]>,
+    pub(crate) deliveries: SmallVec<Delivery, 1>,
     pub(crate) code: Code,
     pub(crate) history: Option<Box<History>>,
 }

@@ -131,8 +131,8 @@ impl Requests {
         }
         let exchanged = wire.poll_exchange(context, answers);
         answers.drain(..).for_each(|(id, answer)| self.settle(id, answer, wire));
-        // Those who were answered run first, so that what they ask next leaves together.
-        if exchanged?.is_ready() {
+        // The answers may have given credit back. What they confirm can wait for the next message.
+        if exchanged?.is_ready() && !self.unsent.is_empty() {
             context.waker().wake_by_ref();
         }
         Poll::Pending

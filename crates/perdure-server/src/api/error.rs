@@ -8,6 +8,9 @@ use perdure_sdk::{Error, ErrorKind};
 
 use crate::views::{Failure, Refused};
 
+/// A parser's message quotes what it refuses, which may be most of a body.
+const MAX_MESSAGE_CHARS: usize = 1000;
+
 pub(crate) struct ApiError {
     status: StatusCode,
     failure: Failure,
@@ -19,6 +22,12 @@ impl ApiError {
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
+        let mut message: String = message.into();
+        let mut starts = message.char_indices().map(|(start, _)| start);
+        let half = MAX_MESSAGE_CHARS / 2;
+        if let (Some(from), Some(to)) = (starts.nth(half), starts.nth_back(half)) {
+            message.replace_range(from..to, "…");
+        }
         Self::new(StatusCode::BAD_REQUEST, "invalid", message)
     }
 

@@ -8,7 +8,7 @@ use axum::extract::{FromRequest, FromRequestParts, Request};
 use http::StatusCode;
 use http::request::Parts;
 use http_body_util::BodyExt;
-use perdure_core::limits::MAX_PAYLOAD_BYTES;
+use perdure_core::limits::{MAX_PAYLOAD_BYTES, check_id};
 use perdure_sdk::Sending;
 use serde::de::DeserializeOwned;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -21,33 +21,69 @@ use crate::Shared;
 /// A payload, and room for what is around it.
 const MAX_BODY_BYTES: usize = MAX_PAYLOAD_BYTES + (64 << 10);
 
-/// Bodies over [`SMALL_BYTES`] share this much memory.
-const BUDGET_BYTES: usize = 256 << 20;
+/// Anyone can send one, so it is far below the limit of a payload.
+const MAX_WEBHOOK_BYTES: usize = 1 << 20;
+
+/// A body up to this size needs no room in a [`Budget`].
 const SMALL_BYTES: usize = 16 << 10;
 
 const SLOWEST_BYTES_PER_SECOND: f64 = 16_384.0;
 
-pub(crate) fn body_budget() -> Arc<Semaphore> {
-    Arc::new(Semaphore::new(BUDGET_BYTES))
+/// The memory that large bodies share.
+struct Budget {
+    room: Arc<Semaphore>,
+    mebibytes: usize,
+    max_body_bytes: usize,
+}
+
+/// Webhooks need no token, so they must not be able to take the room of those who have one.
+pub(crate) struct Budgets {
+    requests: Budget,
+    webhooks: Budget,
+}
+
+impl Default for Budgets {
+    fn default() -> Self {
+        let budget = |mebibytes: usize, max_body_bytes| Budget {
+            room: Arc::new(Semaphore::new(mebibytes << 20)),
+            mebibytes,
+            max_body_bytes,
+        };
+        Self { requests: budget(256, MAX_BODY_BYTES), webhooks: budget(32, MAX_WEBHOOK_BYTES) }
+    }
+}
+
+impl Budget {
+    fn take(&self, bytes: usize) -> Result<OwnedSemaphorePermit, ApiError> {
+        self.room.clone().try_acquire_many_owned(bytes as u32).map_err(|_| {
+            let message = format!(
+                "the large requests under way have reached their limit of {} MiB",
+                self.mebibytes
+            );
+            ApiError::new(StatusCode::TOO_MANY_REQUESTS, "overloaded", message)
+        })
+    }
 }
 
 /// A body of JSON, whatever its content type says. An empty one is `null`.
-pub(super) struct Body<T, const LIMIT: usize = MAX_BODY_BYTES> {
+pub(super) struct Body<T, const IS_WEBHOOK: bool = false> {
     pub value: T,
     _room: Option<OwnedSemaphorePermit>,
 }
 
-impl<T: DeserializeOwned, const LIMIT: usize> FromRequest<Arc<Shared>> for Body<T, LIMIT> {
+impl<T: DeserializeOwned, const IS_WEBHOOK: bool> FromRequest<Arc<Shared>> for Body<T, IS_WEBHOOK> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, shared: &Arc<Shared>) -> Result<Self, ApiError> {
         let (mut body, began) = (request.into_body(), Instant::now());
         let (mut bytes, mut room) = (Vec::new(), None::<OwnedSemaphorePermit>);
+        let budget = if IS_WEBHOOK { &shared.budgets.webhooks } else { &shared.budgets.requests };
+        let limit = budget.max_body_bytes;
         loop {
             let known = (bytes.len() as u64).saturating_add(body.size_hint().lower());
-            if known > LIMIT as u64 {
+            if known > limit as u64 {
                 let message = format!(
-                    "the body is at least {known} bytes long, and the limit is {LIMIT} bytes"
+                    "the body is at least {known} bytes long, and the limit is {limit} bytes"
                 );
                 return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "invalid", message));
             }
@@ -69,18 +105,7 @@ impl<T: DeserializeOwned, const LIMIT: usize> FromRequest<Arc<Shared>> for Body<
                 .into_data()
                 .unwrap_or_default();
             if bytes.len() + data.len() > SMALL_BYTES {
-                let full = |_| {
-                    ApiError::new(
-                        StatusCode::TOO_MANY_REQUESTS,
-                        "overloaded",
-                        "the large requests under way have reached their limit of 256 MiB",
-                    )
-                };
-                let more = shared
-                    .body_budget
-                    .clone()
-                    .try_acquire_many_owned(data.len() as u32)
-                    .map_err(full)?;
+                let more = budget.take(data.len())?;
                 match &mut room {
                     Some(room) => room.merge(more),
                     None => room = Some(more),
@@ -90,15 +115,14 @@ impl<T: DeserializeOwned, const LIMIT: usize> FromRequest<Arc<Shared>> for Body<
         }
         let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
         let value = serde_json::from_slice(if json.is_empty() { b"null" } else { json });
-        let what = |error: &serde_json::Error| {
-            if error.is_data() { "does not fit" } else { "is not JSON" }
-        };
-        Ok(Self {
-            value: value.map_err(|error| {
-                ApiError::invalid(format!("the body {}: {error}", what(&error)))
-            })?,
-            _room: room,
-        })
+        let value = value.map_err(|error| {
+            ApiError::invalid(match error.is_data() {
+                _ if json.is_empty() => "the body is empty, and this needs a JSON object".into(),
+                true => format!("the body does not fit: {error}"),
+                false => format!("the body is not JSON: {error}"),
+            })
+        })?;
+        Ok(Self { value, _room: room })
     }
 }
 
@@ -138,15 +162,12 @@ impl<S: Sync> FromRequestParts<S> for Idempotency {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
-        let key = parts
-            .headers
-            .get("idempotency-key")
-            .map(|key| String::from_utf8(key.as_bytes().into()));
-        Ok(Self {
-            key: key
-                .transpose()
-                .map_err(|_| ApiError::invalid("the Idempotency-Key is not UTF-8"))?,
-        })
+        let Some(key) = parts.headers.get("idempotency-key") else { return Ok(Self { key: None }) };
+        let key = String::from_utf8(key.as_bytes().into())
+            .map_err(|_| ApiError::invalid("the Idempotency-Key is not UTF-8"))?;
+        // An empty one is a variable that was never set, and would make all requests one.
+        check_id("Idempotency-Key", &key).map_err(|error| ApiError::invalid(error.to_string()))?;
+        Ok(Self { key: Some(key) })
     }
 }
 

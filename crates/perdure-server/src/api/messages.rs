@@ -12,9 +12,6 @@ use crate::Shared;
 use crate::access::Actor;
 use crate::views::{Span, Value};
 
-/// Anyone can send one, so it is far below the limit of a payload.
-const MAX_WEBHOOK_BYTES: usize = 1 << 20;
-
 /// Sends a run a signal.
 #[utoipa::path(
     post, path = "/v1/runs/{id}/signals/{name}", tag = "signals",
@@ -66,7 +63,7 @@ pub(super) async fn reject(
 }
 
 #[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "an object with `timeout`")]
 pub(super) struct NewPromise {
     /// It fails if it has not settled after this long.
     timeout: Option<Span>,
@@ -138,7 +135,7 @@ pub(super) async fn reject_promise(
 pub(super) async fn webhook(
     State(shared): State<Arc<Shared>>,
     Path(secret): Path<String>,
-    body: Body<Value, MAX_WEBHOOK_BYTES>,
+    body: Body<Value, true>,
 ) -> Done {
     done(shared.engine.resolve_webhook(&secret, &body.value).await)
 }

@@ -23,7 +23,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 pub(crate) use self::error::ApiError;
-pub(crate) use self::input::body_budget;
+pub(crate) use self::input::Budgets;
 use crate::Shared;
 use crate::views::Refused;
 

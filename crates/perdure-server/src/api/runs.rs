@@ -19,7 +19,7 @@ const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 type Ended = Result<(StatusCode, Json<Outcome>), ApiError>;
 
 #[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "an object with `function`")]
 pub(super) struct NewRun {
     /// The name of the function. Its latest version runs.
     function: String,
@@ -42,7 +42,7 @@ pub(super) struct NewRun {
 }
 
 #[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "an object with `name` and `value`")]
 struct NewSignal {
     name: String,
     value: Option<Value>,
@@ -194,7 +194,7 @@ pub(super) async fn cancel_run(Actor(client): Actor, Path(id): Path<String>) -> 
 }
 
 #[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "an object with `reason`")]
 pub(super) struct Termination {
     reason: String,
 }

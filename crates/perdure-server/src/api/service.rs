@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
-use http::StatusCode;
 
 use super::{Answer, ApiError};
 use crate::Shared;
@@ -26,9 +25,7 @@ pub(super) async fn list_workers(Reader(client): Reader) -> Answer<Workers> {
     responses((status = 200, description = "It serves.", body = String)),
 )]
 pub(super) async fn ready(State(shared): State<Arc<Shared>>) -> Result<&'static str, ApiError> {
-    let stopped =
-        |_| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "closed", "the engine has stopped");
-    shared.engine.metrics().await.map(|_| "ready\n").map_err(stopped)
+    shared.check_engine().await.map(|()| "ready\n")
 }
 
 /// Counts since the engine opened, in Prometheus's text format.

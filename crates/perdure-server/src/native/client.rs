@@ -56,6 +56,7 @@ pub(super) async fn serve(
         }
         ready!(session.wire.poll_exchange(context, &mut received))?;
         shared.engine.embedded().running.mailbox().send_all(session.take(&mut received)?);
+        // The new requests' answers are not being watched yet.
         context.waker().wake_by_ref();
         Poll::Pending
     })
@@ -86,7 +87,9 @@ impl Session {
                 FromClient::Withdrawn(id) => _ = withdrawn.insert(id),
                 FromClient::Received(run, receipt) => {
                     let is_own = run.namespace() == self.namespace.as_bytes();
-                    inputs.extend(is_own.then_some(Input::Received(run, receipt)));
+                    // Without its receipt, another's request that is sent again would act twice.
+                    let may_drop = is_own && self.scope >= Scope::Work;
+                    inputs.extend(may_drop.then_some(Input::Received(run, receipt)));
                 }
             }
         }

@@ -28,12 +28,12 @@ pub(crate) fn router() -> Router<Arc<Shared>> {
     [Role::Client, Role::Worker, Role::Backup].into_iter().fold(Router::new(), |router, role| {
         router.route(
             role.path(),
-            get(async move |State(shared), request| shake_hands(role, shared, request)),
+            get(async move |State(shared), request| shake_hands(role, shared, request).await),
         )
     })
 }
 
-fn shake_hands(
+async fn shake_hands(
     role: Role,
     shared: Arc<Shared>,
     mut request: Request,
@@ -54,6 +54,8 @@ fn shake_hands(
             "this engine takes no workers; add `.accept_workers()` to its builder",
         ));
     }
+    // Else a client would connect for ever, to send its requests again.
+    shared.check_engine().await?;
     let mut response = create_response_with_body(&request, Body::empty)
         .map_err(|error| ApiError::invalid(format!("this is no WebSocket handshake: {error}")))?;
     let offered = request

@@ -2,14 +2,19 @@
 
 use std::future::poll_fn;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::task::Poll;
+use std::sync::{Arc, Weak};
+use std::task::{Context, Poll, Waker};
 
-use perdure_core::Text;
+use futures_util::task::AtomicWaker;
+use parking_lot::Mutex;
+
+use perdure_core::{Delivery, Text};
 use perdure_engine::{Input, Mailbox, News, Order, WorkerId, vetting};
 use perdure_protocol::{Broken, FromWorker, Wire};
-use tokio::sync::mpsc;
 
 use crate::Shared;
+
+const SMALL_BYTES: usize = 4096;
 
 static CONNECTIONS: AtomicU64 = AtomicU64::new(0);
 
@@ -26,6 +31,65 @@ impl Drop for Presence<'_> {
     fn drop(&mut self) {
         self.tell(News::Gone);
     }
+}
+
+/// The connection, as its task shares it with the driver's thread.
+struct Outlet {
+    /// With the task's waker.
+    wire: Mutex<(Wire<Order>, Waker)>,
+    /// The orders that the task is to send. Absent once the driver has let go.
+    waiting: Mutex<Option<Vec<Order>>>,
+    task: AtomicWaker,
+}
+
+struct Inlet(Weak<Outlet>);
+
+impl Inlet {
+    /// A lone small order is written by the driver's own thread, which is sooner done than waking another.
+    fn send(&self, mut orders: Vec<Order>) {
+        let Some(outlet) = self.0.upgrade() else { return };
+        if let [order] = &orders[..]
+            && is_small(order)
+            && let Some(mut held) = outlet.wire.try_lock()
+            && held.0.is_idle()
+            && outlet.waiting.lock().as_ref().is_some_and(Vec::is_empty)
+        {
+            let (wire, waker) = &mut *held;
+            wire.queue(orders.drain(..));
+            if let Poll::Ready(Ok(())) = wire.poll_send(&mut Context::from_waker(waker)) {
+                return;
+            }
+        }
+        outlet.waiting.lock().iter_mut().for_each(|waiting| waiting.append(&mut orders));
+        outlet.task.wake();
+    }
+}
+
+impl Drop for Inlet {
+    fn drop(&mut self) {
+        if let Some(outlet) = self.0.upgrade() {
+            *outlet.waiting.lock() = None;
+            outlet.task.wake();
+        }
+    }
+}
+
+fn is_small(order: &Order) -> bool {
+    let bytes = match order {
+        Order::Attempt(attempt) if attempt.progress.is_none() => attempt.input.len(),
+        Order::Turn(turn) if turn.deliveries.len() <= 4 => {
+            let of_deliveries = turn.deliveries.iter().map(|delivery| {
+                if let Delivery::Errand(errand) = delivery {
+                    errand.operation.payload_bytes()
+                } else {
+                    delivery.payload_bytes()
+                }
+            });
+            of_deliveries.chain(turn.opening.as_ref().map(|opening| opening.0.input.len())).sum()
+        }
+        _ => return false,
+    };
+    bytes <= SMALL_BYTES
 }
 
 pub(super) async fn serve(
@@ -48,13 +112,25 @@ pub(super) async fn serve(
         shared.engine.embedded().running.mailbox(),
         CONNECTIONS.fetch_add(1, Ordering::Relaxed),
     );
-    let (line, mut orders) = mpsc::unbounded_channel();
-    presence.tell(News::Joined { namespace, introduction, line });
+    let outlet = Arc::new(Outlet {
+        wire: Mutex::new((wire, Waker::noop().clone())),
+        waiting: Mutex::new(Some(Vec::new())),
+        task: AtomicWaker::new(),
+    });
+    let inlet = Inlet(Arc::downgrade(&outlet));
+    presence.tell(News::Joined {
+        namespace,
+        introduction,
+        line: Box::new(move |orders| inlet.send(orders)),
+    });
     poll_fn(|context| {
-        while let Poll::Ready(batch) = orders.poll_recv(context) {
-            let Some(batch) = batch else { return Poll::Ready(Ok(())) };
-            wire.queue(batch);
-        }
+        outlet.task.register(context.waker());
+        let (wire, waker) = &mut *outlet.wire.lock();
+        waker.clone_from(context.waker());
+        let Some(orders) = outlet.waiting.lock().as_mut().map(std::mem::take) else {
+            return Poll::Ready(Ok(()));
+        };
+        wire.queue(orders);
         let exchanged = wire.poll_exchange(context, &mut received);
         if !received.is_empty() {
             let report = |item| {
@@ -66,10 +142,7 @@ pub(super) async fn serve(
             };
             presence.tell(News::Reports(received.drain(..).map(report).collect::<Result<_, _>>()?));
         }
-        if exchanged?.is_ready() {
-            context.waker().wake_by_ref();
-        }
-        Poll::Pending
+        if let Poll::Ready(Err(_)) = exchanged { exchanged } else { Poll::Pending }
     })
     .await
 }

@@ -194,8 +194,9 @@ impl RunStatus {
         } = status;
         Ok(Self {
             id: outcome.id,
+            version: Some(version)
+                .filter(|version| *version != perdure_core::ANY_VERSION && !function.is_empty()),
             function,
-            version: Some(version).filter(|version| *version != perdure_core::ANY_VERSION),
             stage: outcome.stage.unwrap_or(stage),
             started: Moment(started),
             tags,

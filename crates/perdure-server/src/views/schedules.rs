@@ -20,7 +20,7 @@ mirror! {
 
 /// What a schedule starts, and when. It has either `cron` or `every`.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "an object with `function`, and `cron` or `every`")]
 pub struct Plan {
     pub function: String,
     pub input: Option<Value>,

@@ -166,6 +166,9 @@ impl Record {
         };
         let (key, run) = (changed.key.clone(), &changed.run);
         self.rows.note(&key, Some(Row::of(&key, run)), self.batches);
+        if was_parked || run.parked.is_some() {
+            self.last_parked.insert(key.clone(), self.batches);
+        }
         if key.kind() != Kind::Run {
             let is_over = changed.is_over();
             self.births.entry(key.clone()).or_insert(self.batches);
@@ -173,9 +176,6 @@ impl Record {
                 self.remove(&key);
             }
             return;
-        }
-        if was_parked || run.parked.is_some() {
-            self.last_parked.insert(key.clone(), self.batches);
         }
         if before.is_none_or(|(incarnation, calls, _)| {
             incarnation != run.incarnation || run.calls < calls
@@ -302,6 +302,7 @@ impl Record {
         let is_durable = match answer {
             Ok(Answer::Done) if matches!(ask, Ask::Purge { .. }) => removed().next().is_some(),
             Ok(Answer::Done) | Err(Refusal::Unfinished) => lives.next().is_some(),
+            Ok(Answer::Finished(Err(failure))) if failure.kind == FailureKind::Parked => was_parked,
             Ok(Answer::Finished(_)) if matches!(ask, Ask::Send(_)) => {
                 self.last_asked.get(key).is_some_and(|at| *at > asked_at)
             }

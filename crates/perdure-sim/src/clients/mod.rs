@@ -9,7 +9,7 @@ use perdure_core::{Key, Row};
 use perdure_engine::{Answer, Ask, Command, Input, Query, Refusal, Request};
 use tokio::sync::oneshot::{self, error::TryRecvError};
 
-use self::receipts::Sending;
+use self::receipts::{Fate, Sending};
 pub use self::requests::*;
 use crate::check::Record;
 use crate::workload::LISTENER;
@@ -50,7 +50,7 @@ impl Clients {
     }
 
     fn put(&mut self, question: Question, asked_at: u64) -> Input {
-        self.send(question, asked_at, Sending { first_at: self.now, is_repeat: false })
+        self.send(question, asked_at, Sending::at(self.now))
     }
 
     fn send(&mut self, question: Question, asked_at: u64, sending: Sending) -> Input {
@@ -75,7 +75,12 @@ impl Clients {
     pub fn listen(&mut self, record: &Record) -> Vec<Input> {
         let mut next = Vec::new();
         for mut waiting in std::mem::take(&mut self.waiting) {
-            match waiting.answer.try_recv() {
+            let heard = match waiting.sending.reply {
+                Fate::Awaited => waiting.answer.try_recv(),
+                Fate::Lost => Err(TryRecvError::Empty),
+                Fate::Missed => Err(TryRecvError::Closed),
+            };
+            match heard {
                 Ok(answer) => self.hear(waiting, answer, record, &mut next),
                 Err(TryRecvError::Empty) => self.waiting.push(waiting),
                 Err(TryRecvError::Closed) => next.extend(self.send_again(waiting)),
@@ -94,11 +99,8 @@ impl Clients {
         if let Question::About(run, ask) = &question {
             record.check_answer(run, ask, asked_at, &answer);
         }
-        if let (Question::About(run, Ask::Send(letter)), Ok(Answer::Finished(outcome))) =
-            (&question, &answer)
-        {
-            self.check_acted_once(run, letter, sending, outcome);
-            next.extend(sending.confirmation(run, letter));
+        if let Question::About(run, Ask::Send(letter)) = &question {
+            next.extend(self.hear_of_letter((run, letter), sending, &answer, record));
         }
         match (question, answer) {
             (Question::About(run, _), Ok(Answer::Journal(page))) => {

@@ -29,7 +29,8 @@ impl Session {
         let news = match self.connection.reports.receive(now)? {
             Frame::Items(frame) if self.max_steps.is_none() => {
                 let introduction: Box<Introduction> = items(&frame).remove(0);
-                let (line, orders) = mpsc::unbounded_channel();
+                let (sender, orders) = mpsc::unbounded_channel();
+                let line = Box::new(move |orders| drop(sender.send(orders)));
                 (self.max_steps, self.line) = (Some(introduction.max_steps), Some(orders));
                 News::Joined { namespace: Text::default(), introduction, line }
             }

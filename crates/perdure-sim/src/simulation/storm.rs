@@ -86,6 +86,7 @@ impl Simulation {
         (self.outside.lock().has_killers, self.skew) = (false, 0);
         workload::set_broken(false);
         self.fleet.delay_frames(None);
+        self.clients.miss_lost_replies();
     }
 
     fn set_clock(&mut self) {

@@ -27,6 +27,10 @@ pub fn set_broken(is_broken: bool) {
     IS_BROKEN.set(is_broken);
 }
 
+pub(super) fn is_broken() -> bool {
+    IS_BROKEN.get()
+}
+
 #[perdure::function]
 pub async fn root(cx: Context, program: Program) -> Result<Finish> {
     let start = Place { label: cx.random(), causes: 0 };
@@ -102,7 +106,7 @@ fn run<'a>(cx: &'a Context, node: &'a Node, place: Place) -> BoxFuture<'a, Resul
             }
             Node::Random => Trace::Value(cx.random()),
             // Unlike a panic, this prints nothing.
-            Node::Glitch if IS_BROKEN.get() => std::panic::resume_unwind(Box::new(GLITCH)),
+            Node::Glitch if is_broken() => std::panic::resume_unwind(Box::new(GLITCH)),
             Node::Glitch => Trace::Value(0),
             Node::SleepForEver => cx.sleep(Duration::MAX).await.map(|()| Trace::Value(0))?,
             Node::Hang => cx.call(hang, place.label.is_multiple_of(2)).await.map(Trace::Value)?,

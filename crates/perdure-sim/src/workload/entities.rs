@@ -6,7 +6,7 @@ use std::time::Duration;
 use perdure::{Context, EntityContext, Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 
-use super::durable::call;
+use super::durable::{GLITCH, call, is_broken};
 use super::{Place, Step};
 
 pub const ACCOUNTS: u8 = 3;
@@ -86,10 +86,23 @@ pub struct Tally {
     times: BTreeMap<u64, u32>,
 }
 
+/// Broken code cannot read it, which parks the tally.
+#[derive(Serialize, Deserialize)]
+#[serde(try_from = "u64")]
+pub struct CallNumber(u64);
+
+impl TryFrom<u64> for CallNumber {
+    type Error = &'static str;
+
+    fn try_from(number: u64) -> std::result::Result<Self, Self::Error> {
+        if is_broken() { Err(GLITCH) } else { Ok(Self(number)) }
+    }
+}
+
 #[perdure::entity]
 impl Tally {
-    fn count(&mut self, call: u64) -> u32 {
-        *self.times.entry(call).and_modify(|times| *times += 1).or_insert(1)
+    fn count(&mut self, call: CallNumber) -> u32 {
+        *self.times.entry(call.0).and_modify(|times| *times += 1).or_insert(1)
     }
 }
 

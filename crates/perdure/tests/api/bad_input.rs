@@ -21,14 +21,34 @@ async fn a_bad_start_is_refused_and_leaves_the_id_free() {
         |result: Result<_>, parts: &[&str]| assert_error(result, ErrorKind::Invalid, parts);
     invalid(engine.start("", one_note, "x".into()).await, &["id is empty"]);
     invalid(engine.start("é".repeat(513), one_note, "x".into()).await, &["1026 bytes", "1 KiB"]);
-    invalid(engine.start_by_name("a", "nope", 1).await, &["function `nope` is not registered"]);
-    invalid(engine.start_by_name("a", "note", "x").await, &["function `note` is not registered"]);
-    invalid(engine.start_by_name("a", "one_note", 5).await, &["`one_note`", "expected a string"]);
     invalid(
         engine.start("a", one_note, "x".repeat(LIMIT - 1)).await,
         &["67108865 bytes", "64 MiB"],
     );
-    assert_error(engine.run("a", same, json!(1)).await, ErrorKind::Invalid, &[".register(same)"]);
+    if IS_REMOTE {
+        // A server cannot know what code is yet to come.
+        for name in ["nope", "note"] {
+            engine.start_by_name::<()>(name, name, "x").await.unwrap();
+            assert_eq!(lacking(&engine, name).await, format!("no worker has function `{name}`"));
+        }
+        let misfit = engine.run_by_name::<String>("misfit", "one_note", 5).await;
+        assert_error(misfit, ErrorKind::Parked, &["`one_note`", "expected a string"]);
+    } else {
+        invalid(engine.start_by_name("a", "nope", 1).await, &["function `nope` is not registered"]);
+        invalid(
+            engine.start_by_name("a", "note", "x").await,
+            &["function `note` is not registered"],
+        );
+        invalid(
+            engine.start_by_name("a", "one_note", 5).await,
+            &["`one_note`", "expected a string"],
+        );
+        assert_error(
+            engine.run("a", same, json!(1)).await,
+            ErrorKind::Invalid,
+            &[".register(same)"],
+        );
+    }
 
     assert_error(engine.status("a").await, ErrorKind::NotFound, &[]);
     assert_eq!(engine.run("a", one_note, "x".into()).await.unwrap(), "x");

@@ -91,13 +91,25 @@ async fn returning_before_the_journal_ends_parks() {
 }
 
 #[tokio::test]
-async fn a_changed_input_type_or_a_missing_function_parks() {
+async fn a_changed_input_type_parks() {
     #[perdure::function(name = "order")]
     async fn with_input(_: Context, text: String) -> Result<String> {
         Ok(text)
     }
     assert_parks_until_the_old_code_is_back(with!(with_input), &["recorded input null"]).await;
-    assert_parks_until_the_old_code_is_back(with!(), &["`order` is not registered"]).await;
+}
+
+#[tokio::test]
+async fn a_missing_function_holds_its_run_until_it_is_back() {
+    if !IS_REMOTE {
+        return assert_parks_until_the_old_code_is_back(with!(), &["`order` is not registered"])
+            .await;
+    }
+    let world = interrupted().await;
+    let engine = world.open(with!()).await;
+    assert_eq!(lacking(&engine, "a").await, "no worker has function `order`");
+    drop(engine);
+    assert_eq!(world.open(with!(original)).await.run("a", original, ()).await.unwrap(), "ab");
 }
 
 #[tokio::test]
@@ -159,7 +171,7 @@ async fn a_struct_may_gain_a_field_and_the_end_may_change() {
 }
 
 #[tokio::test]
-async fn an_unregistered_step_or_child_parks_its_caller() {
+async fn an_unregistered_step_or_child_holds_its_caller() {
     #[perdure::function]
     async fn parent(cx: Context) -> Result<String> {
         cx.call(renamed, ()).await
@@ -167,11 +179,18 @@ async fn an_unregistered_step_or_child_parks_its_caller() {
     let world = World::new();
     world.open_gate();
     let engine = world.open(with!(parent)).await;
-    assert_error(engine.run("a", parent, ()).await, ErrorKind::Parked, &["call 0", "`order`"]);
-    drop(engine);
+    let run = engine.start("a", parent, ()).await.unwrap();
+    if IS_REMOTE {
+        until("the child", async || engine.status("a#0").await.is_ok()).await;
+        assert_eq!(lacking(&engine, "a#0").await, "no worker has function `order`");
+    } else {
+        assert_error(run.result().await, ErrorKind::Parked, &["call 0", "`order`"]);
+    }
+    drop((run, engine));
     let engine = world.open(with!(parent, renamed)).await;
-    let result = engine.run("b", renamed, ()).await;
-    assert_error(result, ErrorKind::Parked, &["call 1", ".register(remark)"]);
+    engine.start("b", renamed, ()).await.unwrap();
+    let parts = if IS_REMOTE { ["no worker", "`remark`"] } else { ["call 1", ".register(remark)"] };
+    assert_mentions(&lacking(&engine, "b").await, &parts);
     drop(engine);
     let engine = world.open(with!(parent, renamed, remark)).await;
     assert_eq!(engine.run("a", parent, ()).await.unwrap(), "ab");

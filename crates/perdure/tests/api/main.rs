@@ -20,3 +20,5 @@ mod removal;
 mod replay;
 mod runs;
 mod support;
+#[allow(unused_imports)]
+mod way;

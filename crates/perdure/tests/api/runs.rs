@@ -121,8 +121,14 @@ async fn shutdown_lets_a_running_step_finish_and_then_refuses() {
     world.noted("began").await;
     let (result, shutdown) = tokio::join!(run.result(), engine.shutdown());
     shutdown.unwrap();
-    assert_error(result, ErrorKind::Closed, &["shut down"]);
-    assert_error(engine.start("b", two_steps, ()).await, ErrorKind::Closed, &["shut down"]);
+    // A server's client waits for it to come back, for as long as it has patience.
+    let (kind, part) = if IS_REMOTE {
+        (ErrorKind::Unavailable, "127.0.0.1")
+    } else {
+        (ErrorKind::Closed, "shut down")
+    };
+    assert_error(result, kind, &[part]);
+    assert_error(engine.start("b", two_steps, ()).await, kind, &[part]);
     engine.shutdown().await.unwrap();
 
     world.open_gate();

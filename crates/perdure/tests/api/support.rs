@@ -5,9 +5,11 @@ use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use perdure::{Context, Engine, EngineBuilder, Error, ErrorKind, Result, RunState, StepContext};
+use perdure::{Client, Context, EngineBuilder, Error, ErrorKind, Result, RunState, StepContext};
 use tempfile::TempDir;
 use tokio::sync::watch;
+
+pub use crate::way::*;
 
 pub const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// Only a hang takes this long.
@@ -45,9 +47,9 @@ impl World {
         Self { directory: tempfile::tempdir().unwrap(), outside }
     }
 
-    pub async fn open(&self, builder: EngineBuilder) -> Engine {
+    pub async fn open(&self, builder: EngineBuilder) -> Opened {
         let builder = builder.register(note).register(gate).register(echo).register(one_note);
-        builder.state(self.outside.clone()).open(&self.directory).await.unwrap()
+        open_in(self.directory.path(), builder.state(self.outside.clone())).await
     }
 
     pub fn notes(&self) -> Vec<String> {
@@ -99,13 +101,24 @@ pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     }
 }
 
-pub async fn parked(engine: &Engine, id: &str) -> String {
+pub async fn parked(engine: &Client, id: &str) -> String {
     let state = async || engine.status(id).await.unwrap().state;
     until("the run to stop", async || state().await != RunState::Running).await;
     match state().await {
         RunState::Parked { reason } => reason,
         other => panic!("run {id} is {other:?}, not parked"),
     }
+}
+
+/// Why a run cannot go on without code that is missing. It parks, or on a server it waits.
+pub async fn lacking(engine: &Client, id: &str) -> String {
+    if !IS_REMOTE {
+        return parked(engine, id).await;
+    }
+    let status = async || engine.status(id).await.unwrap();
+    until("the run to need a worker", async || status().await.needs_worker.is_some()).await;
+    assert_eq!(status().await.state, RunState::Running);
+    status().await.needs_worker.unwrap()
 }
 
 #[track_caller]

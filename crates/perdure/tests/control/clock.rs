@@ -2,8 +2,9 @@
 
 use std::time::{Duration, SystemTime};
 
-use perdure::testing::TestEngine;
-use perdure::{Context, Engine, EngineBuilder, Result, RunState};
+use perdure::{Client, Context, EngineBuilder, Result, RunState};
+
+use crate::support::TestEngine;
 
 pub const MINUTE: Duration = Duration::from_secs(60);
 pub const HOUR: Duration = Duration::from_secs(60 * 60);
@@ -18,7 +19,7 @@ pub async fn settle(engine: &TestEngine) {
     engine.advance(Duration::ZERO).await.unwrap();
 }
 
-pub async fn state(engine: &Engine, id: &str) -> RunState {
+pub async fn state(engine: &Client, id: &str) -> RunState {
     engine.status(id).await.unwrap().state
 }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use perdure::{
-    Context, Engine, EngineBuilder, ErrorKind, Filter, Limit, Result, Retry, RunState, Stage,
+    Client, Context, EngineBuilder, ErrorKind, Filter, Limit, Result, Retry, RunState, Stage,
     StepContext,
 };
 
@@ -196,11 +196,11 @@ async fn worker(cx: Context, name: String) -> Result<()> {
     }
 }
 
-async fn has_called(engine: &Engine, id: &str) {
+async fn has_called(engine: &Client, id: &str) {
     until("a call", async || engine.status(id).await.unwrap().calls > 0).await;
 }
 
-async fn next_gets_through(engine: &Engine, after: &str) {
+async fn next_gets_through(engine: &Client, after: &str) {
     let id = format!("next after it {after}");
     engine.start(&id, worker, "next".into()).await.unwrap();
     until(&id, async || state(engine, &id).await == RunState::Completed).await;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use perdure::{Context, Engine, ErrorKind, Filter, Result, Stage};
+use perdure::{Client, Context, ErrorKind, Filter, Result, Stage};
 
 use crate::clock::*;
 use crate::support::*;
@@ -21,7 +21,7 @@ async fn job(cx: Context, end: String) -> Result<()> {
 }
 
 /// Checks the pages' sizes and the count on the way.
-async fn ids(engine: &Engine, filter: &Filter, limit: usize) -> Vec<String> {
+async fn ids(engine: &Client, filter: &Filter, limit: usize) -> Vec<String> {
     let (mut filter, mut ids) = (filter.clone().limit(limit), Vec::new());
     let count = engine.count(&filter).await.unwrap();
     loop {
@@ -91,7 +91,7 @@ async fn each_filter_finds_its_runs_in_memory_after_a_checkpoint_and_after_a_res
 async fn lists_follow_stored_runs_that_finish_are_purged_and_start_afresh() {
     for has_checkpoints in [false, true] {
         let world = World::new();
-        let expect = async |engine: &Engine, running: &str, completed: &str| {
+        let expect = async |engine: &Client, running: &str, completed: &str| {
             if has_checkpoints {
                 engine.checkpoint().await.unwrap();
             }
@@ -119,7 +119,8 @@ async fn lists_follow_stored_runs_that_finish_are_purged_and_start_afresh() {
         engine.start("a", job, "waits".into()).tag("red").await.unwrap();
         expect(&engine, "a", "ab").await;
         drop(engine);
-        expect(&world.open(with!(job)).await, "a", "ab").await;
+        let engine = world.open(with!(job)).await;
+        expect(&engine, "a", "ab").await;
     }
 }
 

@@ -13,3 +13,5 @@ mod support;
 mod testing;
 mod time;
 mod versions;
+#[path = "../api/way.rs"]
+mod way;

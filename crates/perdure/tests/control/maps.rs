@@ -1,6 +1,6 @@
 //! Many calls, and many starts.
 
-use perdure::{Context, Engine, Error, ErrorKind, Filter, MapProgress, Result, StepContext};
+use perdure::{Client, Context, Error, ErrorKind, Filter, MapProgress, Result, StepContext};
 
 use crate::support::*;
 use crate::with;
@@ -21,12 +21,12 @@ async fn double_all(cx: Context, items: u64) -> Result<Vec<Option<u64>>> {
     Ok(map.await?.into_iter().map(Result::ok).collect())
 }
 
-async fn progress(engine: &Engine) -> Option<(u64, u64, Option<u64>)> {
+async fn progress(engine: &Client) -> Option<(u64, u64, Option<u64>)> {
     let progress = engine.progress::<MapProgress>("a").await.unwrap()?;
     Some((progress.done, progress.failed, progress.total))
 }
 
-async fn with_a_full_window(world: &World) -> Engine {
+async fn with_a_full_window(world: &World) -> Opened {
     let engine = world.open(with!(double, double_all)).await;
     engine.start("a", double_all, 100).await.unwrap();
     until("ten items", async || progress(&engine).await == Some((10, 2, Some(100)))).await;

@@ -3,8 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use perdure::Stage::{Cancelled, Completed, Running};
-use perdure::testing::TestEngine;
-use perdure::{CatchUp, Context, Engine, ErrorKind, Filter, Overlap, Result, Schedule, Stage};
+use perdure::{CatchUp, Client, Context, ErrorKind, Filter, Overlap, Result, Schedule, Stage};
 
 use crate::clock::*;
 use crate::support::*;
@@ -28,18 +27,18 @@ async fn scheduled(now: &str, schedule: Schedule, length: Duration) -> TestEngin
 }
 
 /// Each run's time, to the minute, and its stage.
-async fn runs(engine: &Engine) -> Vec<(String, Stage)> {
+async fn runs(engine: &Client) -> Vec<(String, Stage)> {
     let page = engine.list(&Filter::new().tag("schedule:s")).await.unwrap();
     let mut runs: Vec<_> = page.runs.iter().map(|run| (run.id[2..18].into(), run.stage)).collect();
     runs.sort();
     runs
 }
 
-async fn times(engine: &Engine) -> Vec<String> {
+async fn times(engine: &Client) -> Vec<String> {
     runs(engine).await.into_iter().map(|(time, _)| time).collect()
 }
 
-async fn hours_of_runs(engine: &Engine) -> Vec<u8> {
+async fn hours_of_runs(engine: &Client) -> Vec<u8> {
     times(engine).await.iter().map(|time| time[11..13].parse().unwrap()).collect()
 }
 

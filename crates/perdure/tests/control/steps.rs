@@ -5,7 +5,7 @@ use std::future::pending;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use perdure::{Context, Engine, Error, ErrorKind, Limit, Result, Retry, StepContext, Waiting};
+use perdure::{Client, Context, Error, ErrorKind, Limit, Result, Retry, StepContext, Waiting};
 use serde_json::{Value, json};
 
 use crate::clock::*;
@@ -24,11 +24,11 @@ async fn by_name(cx: Context, name: String, input: Value) -> Result<String> {
     told(cx.call_by_name::<Value>(&name, input).await)
 }
 
-async fn call(engine: &Engine, name: &str, input: Value) -> String {
+async fn call(engine: &Client, name: &str, input: Value) -> String {
     engine.run(format!("{name} {input}"), by_name, (name.into(), input)).await.unwrap()
 }
 
-async fn waiting(engine: &Engine, id: &str) -> Option<Waiting> {
+async fn waiting(engine: &Client, id: &str) -> Option<Waiting> {
     engine.status(id).await.unwrap().pending.pop().map(|call| call.waiting)
 }
 
@@ -44,7 +44,7 @@ async fn retrying(cx: Context, jitter: f32, asks_for: Option<Duration>) -> Resul
     cx.call(failing, asks_for).retry(policy.jitter(jitter)).await
 }
 
-async fn retry_at(engine: &Engine, id: &str) -> Option<SystemTime> {
+async fn retry_at(engine: &Client, id: &str) -> Option<SystemTime> {
     let Waiting::Step { retry_at, .. } = waiting(engine, id).await? else { return None };
     retry_at
 }
@@ -313,10 +313,16 @@ async fn a_call_by_name_reaches_steps_and_functions_with_their_defaults_or_is_re
     assert_eq!(call(&engine, "echo", json!(3)).await, "Number(3)");
     assert_eq!(call(&engine, "one_note", json!("a")).await, r#"String("a")"#);
     assert_eq!(call(&engine, "failing", json!(null)).await, "Failed: attempt 2 failed");
-    assert_mentions(
-        &call(&engine, "ecko", json!(3)).await,
-        &["Invalid", "`ecko`", "not registered"],
-    );
+    if IS_REMOTE {
+        engine.start("a", by_name, ("ecko".into(), json!(3))).await.unwrap();
+        until("the child", async || engine.status("a#0").await.is_ok()).await;
+        assert_eq!(lacking(&engine, "a#0").await, "no worker has function `ecko`");
+    } else {
+        assert_mentions(
+            &call(&engine, "ecko", json!(3)).await,
+            &["Invalid", "`ecko`", "not registered"],
+        );
+    }
     assert_mentions(&call(&engine, "echo", json!("three")).await, &["Invalid", "`echo`", "three"]);
 }
 

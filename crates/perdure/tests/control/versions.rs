@@ -1,6 +1,6 @@
 //! Versions of a function, and patch markers.
 
-use perdure::{Context, Engine, ErrorKind, Result};
+use perdure::{Client, Context, ErrorKind, Result};
 
 use crate::support::*;
 use crate::with;
@@ -25,11 +25,11 @@ async fn patched(cx: Context) -> Result<String> {
     Ok(format!("{said}, again {}, later {}", cx.patched("wording"), cx.patched("later")))
 }
 
-async fn calls_made(engine: &Engine, id: &str, calls: u64) {
+async fn calls_made(engine: &Client, id: &str, calls: u64) {
     until("the calls", async || engine.status(id).await.unwrap().calls == calls).await;
 }
 
-async fn finish(engine: &Engine, id: &str) -> String {
+async fn finish(engine: &Client, id: &str) -> String {
     engine.resolve(id, "go", ()).await.unwrap();
     engine.attach(id).await.unwrap().result().await.unwrap()
 }
@@ -59,19 +59,26 @@ async fn a_run_stays_on_its_version_and_a_name_starts_the_latest() {
 }
 
 #[tokio::test]
-async fn a_run_whose_version_is_missing_parks_until_it_is_back() {
+async fn a_run_whose_version_is_missing_is_held_until_it_is_back() {
     let world = with_an_old_run().await;
     let engine = world.open(with!(second)).await;
     engine.start("new", second, ()).await.unwrap();
-    assert_error(engine.start("x", first, ()).await, ErrorKind::Invalid, &["version 1", "`order`"]);
+    let outdated = engine.start("x", first, ()).await.map(drop);
+    if IS_REMOTE {
+        outdated.unwrap();
+        assert_mentions(&lacking(&engine, "x").await, &["version 1", "`order`"]);
+    } else {
+        assert_error(outdated, ErrorKind::Invalid, &["version 1", "`order`"]);
+    }
+    let lack = if IS_REMOTE { "no worker" } else { "not registered" };
     engine.resolve("old", "go", ()).await.unwrap();
-    assert_mentions(&parked(&engine, "old").await, &["version 1", "`order`", "not registered"]);
+    assert_mentions(&lacking(&engine, "old").await, &["version 1", "`order`", lack]);
     drop(engine);
 
     let engine = world.open(with!(first)).await;
     assert_eq!(engine.run("old", first, ()).await.unwrap(), "old");
     engine.resolve("new", "go", ()).await.unwrap();
-    assert_mentions(&parked(&engine, "new").await, &["version 2", "`order`", "not registered"]);
+    assert_mentions(&lacking(&engine, "new").await, &["version 2", "`order`", lack]);
 }
 
 #[tokio::test]
@@ -102,7 +109,7 @@ async fn a_patch_is_false_only_in_runs_that_had_passed_it_through_restarts() {
 #[tokio::test]
 async fn a_test_engine_can_deploy_new_code_under_a_waiting_run() {
     let builder = |code: perdure::EngineBuilder| code.replace(note, Ok);
-    let mut engine = perdure::testing::TestEngine::open(builder(with!(first))).unwrap();
+    let mut engine = TestEngine::open(builder(with!(first))).unwrap();
     engine.start("old", first, ()).await.unwrap();
     calls_made(&engine, "old", 2).await;
     engine.deploy(builder(with!(patched))).unwrap();

@@ -3,7 +3,8 @@
 use perdure::{Context, ErrorKind, Filter, Result, RunState, Stage, StepContext};
 
 use crate::support::*;
-use crate::{MOMENT, distinct, waits_for_client, with};
+use crate::waiting::{MOMENT, distinct, waits_for_client};
+use crate::with;
 
 #[perdure::step]
 async fn watchful(cx: StepContext) -> Result<()> {

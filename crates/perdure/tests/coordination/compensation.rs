@@ -2,9 +2,10 @@
 
 use perdure::{Context, Error, ErrorKind, Result, RunState};
 
-use crate::bank::Account;
+use crate::accounts::Account;
 use crate::support::*;
-use crate::{waits_for_client, with};
+use crate::waiting::waits_for_client;
+use crate::with;
 
 #[perdure::step]
 async fn refuses(reason: String) -> Result<()> {
@@ -48,7 +49,8 @@ async fn undos_run_in_reverse_through_a_restart_and_a_further_cancellation() -> 
 #[tokio::test]
 async fn a_run_that_succeeds_undoes_nothing() -> Result<()> {
     let world = World::new();
-    let run = world.open(with!(saga, refuses)).await.start("a", saga, ()).await?;
+    let engine = world.open(with!(saga, refuses)).await;
+    let run = engine.start("a", saga, ()).await?;
     run.resolve("succeeds", true).await?;
     run.result().await?;
     assert!(world.notes().is_empty());
@@ -64,7 +66,8 @@ async fn an_undo_waits_for_its_call_and_runs_if_that_was_interrupted() -> Result
     }
     for is_cancelled in [false, true] {
         let world = World::new();
-        let run = world.open(with!(both)).await.start("a", both, ()).await?;
+        let engine = world.open(with!(both)).await;
+        let run = engine.start("a", both, ()).await?;
         world.noted("at the gate").await;
         if is_cancelled {
             run.cancel().await?;

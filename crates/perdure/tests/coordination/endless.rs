@@ -4,12 +4,12 @@ use std::ops::ControlFlow::{Break, Continue};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures_util::future::try_join_all;
-use perdure::testing::TestEngine;
 use perdure::{Context, Either, ErrorKind, Filter, Result};
 
-use crate::bank::Account;
+use crate::accounts::Account;
 use crate::support::*;
-use crate::{distinct, waits_for_client, with};
+use crate::waiting::{distinct, waits_for_client};
+use crate::with;
 
 /// Adds up signals, each through a step, until one is zero.
 async fn add_up(cx: &Context) -> Result<u64> {
@@ -77,7 +77,8 @@ async fn a_loop_in_a_race_and_a_join_replays_beside_the_other_promises() -> Resu
     let stages = [("first", 100), ("second", 200), ("item", 100), ("unused", 200), ("stop", 100)];
     let sums = [100, 200, 300, 100, 200];
     for ((name, value), sum) in stages.into_iter().zip(sums) {
-        let run = world.open(with!(beside)).await.start("a", beside, ()).await?;
+        let engine = world.open(with!(beside)).await;
+        let run = engine.start("a", beside, ()).await?;
         try_join_all((0..100).map(|_| run.signal("item", 1))).await?;
         let mut follow = run.follow::<u64>();
         while follow.next().await?.unwrap() != sum {}
@@ -99,7 +100,8 @@ async fn a_loop_does_not_reopen_a_promise_from_before_it() -> Result<()> {
         Ok(add_up(&cx).await? + cx.promise::<u64>("answer").await?)
     }
     let world = World::new();
-    let run = world.open(with!(approved)).await.start("a", approved, ()).await?;
+    let engine = world.open(with!(approved)).await;
+    let run = engine.start("a", approved, ()).await?;
     run.resolve("answer", 7).await?;
     try_join_all((0..3).map(|_| run.signal("item", 1))).await?;
     let mut follow = run.follow::<u64>();
@@ -154,7 +156,8 @@ async fn a_promise_is_new_in_each_round_whether_or_not_it_has_an_undo() -> Resul
     }
     for has_undo in [false, true] {
         let world = World::new();
-        let run = world.open(with!(asks)).await.start("a", asks, has_undo).await?;
+        let engine = world.open(with!(asks)).await;
+        let run = engine.start("a", asks, has_undo).await?;
         let mut follow = run.follow::<u32>();
         while let Some(round) = follow.next().await? {
             let _ = run.resolve("answer", round).await;
@@ -202,7 +205,8 @@ async fn signals_arrive_once_and_in_order_while_a_run_continues_as_new() -> Resu
     }
     let world = World::new();
     for half in [0..50, 50..100] {
-        let run = world.open(with!(gathers)).await.start("a", gathers, Vec::new()).await?;
+        let engine = world.open(with!(gathers)).await;
+        let run = engine.start("a", gathers, Vec::new()).await?;
         let send = async |sender: u32| {
             for item in half.clone() {
                 run.signal("item", sender * 100 + item).await?;
@@ -245,7 +249,8 @@ async fn a_run_that_waits_for_its_calls_before_it_continues_can_be_cancelled() -
         cx.continue_as_new(lingers, ()).await
     }
     let world = World::new();
-    let run = world.open(with!(lingers)).await.start("a", lingers, ()).await?;
+    let engine = world.open(with!(lingers)).await;
+    let run = engine.start("a", lingers, ()).await?;
     until("only the gate", async || run.status().await.unwrap().pending_count == 1).await;
     run.cancel().await?;
     assert_error(run.result().await, ErrorKind::Cancelled, &[]);

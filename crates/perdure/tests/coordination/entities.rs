@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use perdure::testing::TestEngine;
-use perdure::{Context, Engine, EngineBuilder, EntityContext, Error, ErrorKind, Result};
+use perdure::{Client, Context, EngineBuilder, EntityContext, Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::support::*;
-use crate::{MOMENT, with};
+use crate::waiting::MOMENT;
+use crate::with;
 
 #[derive(Default, Serialize, Deserialize)]
 struct List {
@@ -70,7 +70,7 @@ fn lists() -> EngineBuilder {
     with!().entity::<List>()
 }
 
-async fn items(engine: &Engine, key: &str) -> Option<Vec<u32>> {
+async fn items(engine: &Client, key: &str) -> Option<Vec<u32>> {
     engine.read(&List::entity(key)).await.unwrap().map(|list: List| list.items)
 }
 
@@ -114,7 +114,7 @@ async fn each_senders_operations_run_once_and_in_order_through_a_restart() -> Re
     }
     let (world, builder) = (World::new(), || lists().register(sender).commit_delay(MOMENT / 4));
     let engine = world.open(builder()).await;
-    let runs = |engine: &Engine| [0, 1, 2].map(|n| engine.start(n.to_string(), sender, n * 1000));
+    let runs = |engine: &Client| [0, 1, 2].map(|n| engine.start(n.to_string(), sender, n * 1000));
     let from_entity = List::entity("relay").forward("all".into(), (3000..3300).collect());
     let from_client = (4000..4300).map(|item| engine.send(List::entity("all").push(item)));
     try_join_all(from_client.chain([engine.send(from_entity)])).await?;
@@ -255,10 +255,17 @@ async fn a_repeated_request_id_acts_once_also_after_a_restart() -> Result<()> {
 }
 
 #[tokio::test]
-async fn an_unregistered_type_or_an_empty_key_is_refused() {
+async fn an_empty_key_is_refused_and_so_is_an_unregistered_type_unless_a_worker_may_come() {
     let world = World::new();
-    let unknown = world.open(with!()).await.send(List::entity("a").push(1)).await;
-    assert_error(unknown, ErrorKind::Invalid, &["List", "registered"]);
+    let engine = world.open(with!()).await;
+    let unknown = engine.send(List::entity("a").push(1)).await;
+    if IS_REMOTE {
+        unknown.unwrap();
+        assert!(engine.entity_status(&List::entity("a")).await.unwrap().needs_worker);
+    } else {
+        assert_error(unknown, ErrorKind::Invalid, &["List", "registered"]);
+    }
+    drop(engine);
     let empty = world.open(lists()).await.ask(List::entity("").items()).await;
     assert_error(empty, ErrorKind::Invalid, &["key", "empty"]);
 }

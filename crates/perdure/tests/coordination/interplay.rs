@@ -4,11 +4,10 @@ use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Mutex;
 use std::time::Duration;
 
-use perdure::testing::TestEngine;
 use perdure::{Context, Either, Engine, Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::support::{PATIENCE, assert_error, echo};
+use crate::support::{PATIENCE, TestEngine, assert_error, echo};
 
 const HOUR: Duration = Duration::from_secs(3600);
 const MS: Duration = Duration::from_millis(1);

@@ -3,11 +3,12 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures_util::future::try_join_all;
-use perdure::{Context, Either, Engine, EngineBuilder, ErrorKind, Result, Waiting};
+use perdure::{Client, Context, Either, EngineBuilder, ErrorKind, Result, Waiting};
 
-use crate::bank::{Account, AccountRef, transfer};
+use crate::accounts::{Account, AccountRef, transfer};
 use crate::support::*;
-use crate::{MOMENT, waits, waits_for_client, with};
+use crate::waiting::{MOMENT, waits, waits_for_client};
+use crate::with;
 
 fn accounts() -> [AccountRef; 2] {
     ["0", "1"].map(Account::entity)
@@ -32,12 +33,12 @@ fn bank() -> EngineBuilder {
     with!(holds, transfer).entity::<Account>()
 }
 
-async fn hold(engine: &Engine, keys: &[&str]) {
+async fn hold(engine: &Client, keys: &[&str]) {
     engine.start("holder", holds, keys.iter().map(|&key| key.into()).collect()).await.unwrap();
     waits_for_client(engine, "holder").await;
 }
 
-async fn queue_behind_holder(engine: &Engine, id: &str) {
+async fn queue_behind_holder(engine: &Client, id: &str) {
     engine.start(id, transfer, (0, 1, 5)).await.unwrap();
     let names_it =
         |on: &Waiting| matches!(on, Waiting::Lock { holder: Some(id), .. } if id == "holder");

@@ -3,7 +3,8 @@
 use perdure::{Context, Error, ErrorKind, Result};
 
 use crate::support::*;
-use crate::{MOMENT, waits_for_client, with};
+use crate::waiting::{MOMENT, waits_for_client};
+use crate::with;
 
 #[perdure::function]
 async fn approval(cx: Context, is_late: bool) -> Result<u32> {
@@ -69,7 +70,8 @@ async fn a_timeout_ends_a_promise_and_a_lost_race_does_not() -> Result<()> {
         Ok((cx.promise("answer").await?, cx.promise("answer").await?))
     }
     let world = World::new();
-    let run = world.open(with!(reminds)).await.start("a", reminds, ()).await?;
+    let engine = world.open(with!(reminds)).await;
+    let run = engine.start("a", reminds, ()).await?;
     world.noted("reminded").await;
     assert_error(run.resolve("brief", 7).await, ErrorKind::Conflict, &["timed out"]);
     run.resolve("answer", 7).await?;

@@ -4,7 +4,8 @@ use futures_util::future::try_join_all;
 use perdure::{Context, Either, ErrorKind, Result};
 
 use crate::support::*;
-use crate::{MOMENT, waits_for_client, with};
+use crate::waiting::{MOMENT, waits_for_client};
+use crate::with;
 
 #[perdure::function]
 async fn collects(cx: Context, count: usize) -> Result<Vec<u32>> {
@@ -59,7 +60,8 @@ async fn a_signal_that_loses_a_race_or_is_dropped_goes_to_the_next_wait() -> Res
         Ok(items)
     }
     let world = World::new();
-    let run = world.open(with!(fickle)).await.start("a", fickle, ()).await?;
+    let engine = world.open(with!(fickle)).await;
+    let run = engine.start("a", fickle, ()).await?;
     try_join_all((0..20).map(|item| run.signal("item", item))).await?;
     world.open_gate();
     assert_eq!(run.result().await?, [0, 1, 2, 3, 4, 5]);
@@ -87,7 +89,8 @@ async fn no_signal_is_lost_to_a_timeout_that_comes_at_the_same_time() -> Result<
         Ok((items, misses))
     }
     let world = World::new();
-    let run = world.open(with!(polls)).await.start("a", polls, ()).await?;
+    let engine = world.open(with!(polls)).await;
+    let run = engine.start("a", polls, ()).await?;
     for item in 0..200 {
         run.signal("item", item).await?;
         tokio::time::sleep(MOMENT * (item % 4) / 20).await;

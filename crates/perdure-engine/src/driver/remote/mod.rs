@@ -11,14 +11,13 @@ mod turns;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use perdure_core::{Key, Millis, Text};
-use tokio::sync::mpsc;
 
 pub(super) use self::pools::{Pools, Route};
 pub(super) use self::steps::Placement;
 use super::Driver;
 use crate::job::turn::Future;
 use crate::{
-    Craft, Introduction, News, Order, Rare, Report, Settings, StayId, WorkerId, WorkerStatus,
+    Craft, Introduction, Line, News, Order, Rare, Report, Settings, StayId, WorkerId, WorkerStatus,
     moment,
 };
 
@@ -41,7 +40,7 @@ pub(crate) struct Worker {
     namespace: Text,
     introduction: Box<Introduction>,
     since: Millis,
-    line: mpsc::UnboundedSender<Vec<Order>>,
+    line: Line,
     orders: Vec<Order>,
     turns: foldhash::HashMap<StayId, turns::TurnAway>,
     waiting_turns: VecDeque<Key>,
@@ -264,7 +263,7 @@ impl Driver {
         for id in self.remote.addressed.drain(..) {
             // If the connection has ended, the news of that is on its way.
             if let Some(worker) = self.remote.workers.get_mut(&id) {
-                let _ = worker.line.send(std::mem::take(&mut worker.orders));
+                (worker.line)(std::mem::take(&mut worker.orders));
             }
         }
     }
