@@ -51,7 +51,7 @@ pub struct Settings {
     )]
     namespace: Option<String>,
     /// A bearer token. Others can see a process's arguments, so prefer the variable or a file [env: PERDURE_TOKEN]
-    #[arg(long, global = true, help_heading = "Connection")]
+    #[arg(long, global = true, allow_hyphen_values = true, help_heading = "Connection")]
     token: Option<String>,
     /// A file that holds the token [env: PERDURE_TOKEN_FILE]
     #[arg(long, global = true, value_name = "FILE", help_heading = "Connection")]

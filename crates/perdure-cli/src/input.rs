@@ -13,7 +13,7 @@ const MAX_BYTES: u64 = 65 << 20;
 #[derive(Args)]
 pub struct Input {
     /// JSON, or @FILE, or - for standard input. Several parameters are an array
-    #[arg(long, short, value_name = "JSON", default_value = "null", allow_negative_numbers = true)]
+    #[arg(long, short, value_name = "JSON", default_value = "null", allow_hyphen_values = true)]
     input: String,
 }
 
@@ -26,18 +26,26 @@ impl Input {
             (_, Some(path)) => (read_file(path.as_ref())?, format!("{path:?}")),
             (json, None) => (json.into(), "the input".into()),
         };
-        let hint = if text.starts_with(char::is_alphabetic) {
-            "; a string needs its quotes, as in '\"text\"'"
-        } else {
-            ""
-        };
-        serde_json::from_str(&text)
-            .map_err(|error| Error::invalid(format_args!("{source} is not JSON: {error}{hint}")))
+        serde_json::from_str(&text).map_err(|error| {
+            let hint = if text == self.input && Path::new(&text).is_file() {
+                format!("; to read that file, write @{text}")
+            } else if text.starts_with(char::is_alphabetic) {
+                "; a string needs its quotes, as in '\"text\"'".into()
+            } else {
+                String::new()
+            };
+            Error::invalid(format_args!("{source} is not JSON: {error}{hint}"))
+        })
     }
 }
 
 pub fn read_file(path: &Path) -> Result<String> {
     read_from(std::fs::File::open(path), &format!("{path:?}"))
+}
+
+/// An error names the setting and not the path, which by a slip may be the secret itself.
+pub fn read_secret(path: &Path, setting: &str) -> Result<String> {
+    read_from(std::fs::File::open(path), &format!("the file that {setting} names"))
 }
 
 fn read_from(source: std::io::Result<impl Read>, name: &str) -> Result<String> {

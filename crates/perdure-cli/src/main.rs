@@ -65,7 +65,12 @@ enum Exit {
 
 impl Exit {
     fn complain(error: &Error) -> Self {
-        eprintln!("error: {}", output::plain(error));
+        output::remark(format_args!("error: {error}"));
+        if error.kind() == ErrorKind::Denied {
+            output::remark(
+                "note: the token comes from --token, --token-file, PERDURE_TOKEN or --config",
+            );
+        }
         match error.kind() {
             ErrorKind::Invalid => Self::Invalid,
             ErrorKind::NotFound => Self::NotFound,
@@ -90,13 +95,17 @@ async fn main() -> ExitCode {
     ExitCode::from(exit as u8)
 }
 
-/// Clap quotes an argument as it is, and a script may have taken that from anywhere.
+/// Clap quotes an argument or a variable as it is, and a script may have taken that from anywhere.
 fn misused(error: &clap::Error) -> Exit {
+    let ours =
+        std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"PERDURE_"));
+    let mut given = std::env::args_os().chain(ours.map(|(_, value)| value));
     let is_safe = |text: &str| output::plain(text) == text;
-    if !error.use_stderr() || std::env::args_os().all(|text| is_safe(&text.to_string_lossy())) {
+    if !error.use_stderr() || given.all(|text| is_safe(&text.to_string_lossy())) {
         error.exit();
     }
-    error.to_string().lines().for_each(|line| eprintln!("{}", output::plain(line)));
+    // As one line, so that a line break which it quotes cannot begin a line that passes for ours.
+    output::remark(error.to_string().split_whitespace().collect::<Vec<_>>().join(" "));
     Exit::Invalid
 }
 

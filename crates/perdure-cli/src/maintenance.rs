@@ -30,6 +30,9 @@ pub struct Backup {
     /// A new or empty directory for the backup
     #[arg(long, value_name = "DIR")]
     to: PathBuf,
+    /// Print one line of JSON
+    #[arg(long)]
+    json: bool,
     #[command(flatten)]
     connection: Connection,
 }
@@ -42,6 +45,9 @@ pub struct Restore {
     /// The directory of the backup
     #[arg(long, value_name = "DIR")]
     from: PathBuf,
+    /// Print one line of JSON
+    #[arg(long)]
+    json: bool,
 }
 
 pub fn verify(Verify { store, json }: Verify) -> Result<()> {
@@ -73,21 +79,29 @@ pub fn verify(Verify { store, json }: Verify) -> Result<()> {
     verified.map(drop)
 }
 
-pub async fn backup(Backup { store, to, connection }: Backup) -> Result<()> {
+pub async fn backup(Backup { store, to, json, connection }: Backup) -> Result<()> {
     if let Some(store) = store {
-        return copy(&store, &to);
+        return copy(&store, &to, json);
     }
     let (client, bar) = (connection.client().await?, progress(COPYING)?);
     client.backup_with_progress(&to, move |bytes| bar.inc(bytes)).await?;
-    print(format_args!("copied the server's store to {to:?}"))
+    confirm("the server's store", &to, json)
 }
 
-pub fn restore(Restore { store, from }: Restore) -> Result<()> {
-    copy(&from, &store)
+pub fn restore(Restore { store, from, json }: Restore) -> Result<()> {
+    copy(&from, &store, json)
 }
 
-fn copy(from: &Path, to: &Path) -> Result<()> {
+fn copy(from: &Path, to: &Path, json: bool) -> Result<()> {
     let bar = progress(COPYING)?;
     offline::copy(from, to, move |bytes| bar.inc(bytes))?;
-    print(format_args!("copied {from:?} to {to:?}"))
+    confirm(&format!("{from:?}"), to, json)
+}
+
+fn confirm(source: &str, to: &Path, json: bool) -> Result<()> {
+    if json {
+        print(output::json(&serde_json::json!({ "done": "copied", "to": to.to_string_lossy() })))
+    } else {
+        print(format_args!("copied {source} to {to:?}"))
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt::{Display, Write as _};
 use std::io::{ErrorKind, Write};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use comfy_table::{Table, presets};
@@ -11,6 +12,8 @@ use serde::Serialize;
 
 /// The most of one value that a table shows.
 const CELL_CHARS: usize = 100;
+
+static HAS_READER: AtomicBool = AtomicBool::new(true);
 
 /// Control characters, and those that break a line or reorder what is around them.
 fn is_unsafe(letter: char) -> bool {
@@ -55,12 +58,24 @@ pub fn shortened(mut text: String) -> String {
     text
 }
 
-/// The caller has made the text safe. A reader that has seen enough, as `head` has, is no error.
+/// The caller has made the text safe. A reader that has seen enough, as `head` has, is no error,
+/// and the command still finishes its work.
 pub fn print(text: impl Display) -> Result<()> {
     match writeln!(std::io::stdout(), "{text}") {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(0),
-        written => Ok(written?),
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => HAS_READER.store(false, Relaxed),
+        written => written?,
     }
+    Ok(())
+}
+
+/// Whether another page is worth fetching.
+pub fn has_reader() -> bool {
+    HAS_READER.load(Relaxed)
+}
+
+/// A line on standard error. Unlike `eprintln`, it does not panic if that is closed.
+pub fn remark(text: impl Display) {
+    let _ = writeln!(std::io::stderr(), "{}", plain(text));
 }
 
 pub fn table<const N: usize>(

@@ -18,7 +18,7 @@ use tracing_subscriber::fmt::format::debug_fn;
 use tracing_subscriber::layer::SubscriberExt;
 
 use crate::config::{Config, secret, token};
-use crate::input::read_file;
+use crate::input::{read_file, read_secret};
 use crate::output::plain;
 
 #[derive(Args)]
@@ -80,7 +80,14 @@ pub struct Settings {
     #[arg(long, env = "PERDURE_TLS_CERTIFICATE", value_name = "FILE")]
     tls_certificate: Option<PathBuf>,
     /// Its private key, in PEM
-    #[arg(long, env = "PERDURE_TLS_KEY", value_name = "FILE")]
+    // Clap would print a key that was given in place of its file.
+    #[arg(
+        long,
+        env = "PERDURE_TLS_KEY",
+        value_name = "FILE",
+        hide_env_values = true,
+        allow_hyphen_values = true
+    )]
     tls_key: Option<PathBuf>,
     /// How long a worker may be silent before its work moves on [default: 10s]
     #[arg(long, env = "PERDURE_LEASE", value_name = "DURATION")]
@@ -160,7 +167,7 @@ impl Settings {
             .fold(options, Options::token);
         for TokenSettings { secret: given, secret_file, scope, namespace } in &self.tokens {
             let secret =
-                secret((given, secret_file), "`secret` or `secret_file`")?.ok_or_else(|| {
+                secret((given, secret_file), ["`secret`", "`secret_file`"])?.ok_or_else(|| {
                     Error::invalid("each of `tokens` needs `secret` or `secret_file`")
                 })?;
             options =
@@ -168,7 +175,7 @@ impl Settings {
         }
         match (&self.tls_certificate, &self.tls_key) {
             (Some(certificate), Some(key)) => {
-                Ok(options.tls(read_file(certificate)?, read_file(key)?))
+                Ok(options.tls(read_file(certificate)?, read_secret(key, "`tls_key`")?))
             }
             (None, None) => Ok(options),
             _ => Err(Error::invalid("TLS needs both `tls_certificate` and `tls_key`")),
@@ -188,7 +195,7 @@ pub async fn run(Options { given, change_world, config }: Options) -> Result<()>
     let (listening, builder) = (Server::bind(settings.server()?).await?, settings.engine());
     let builder = if change_world { builder.change_world() } else { builder };
     let store = settings.store.unwrap_or("data".into());
-    let engine = builder.open(&store).await?;
+    let engine = builder.open(&store).await.map_err(in_terms_of_flags)?;
     let server = listening.serve(&engine);
     let announce = async {
         let addresses: Vec<_> = server.addresses().iter().map(ToString::to_string).collect();
@@ -212,6 +219,14 @@ pub async fn run(Options { given, change_world, config }: Options) -> Result<()>
     ended.and(closed)
 }
 
+/// The engine's advice is for a program that embeds it.
+fn in_terms_of_flags(error: Error) -> Error {
+    match error.to_string().split_once("`.change_world()`") {
+        Some((before, after)) => Error::invalid(format_args!("{before}--change-world{after}")),
+        None => error,
+    }
+}
+
 fn start_logging(level: &str) -> Result<()> {
     let level: LevelFilter = level.parse().map_err(|_| {
         Error::invalid(format_args!(
@@ -225,6 +240,8 @@ fn start_logging(level: &str) -> Result<()> {
         .with_target(false)
         .fmt_fields(fields)
         .with_writer(std::io::stderr)
+        // Or else a log that cannot be written, as on a full disk, would panic the thread that logs.
+        .log_internal_errors(false)
         .finish();
     // The libraries' own lines could hold a request's headers.
     let ours = filter_fn(|line| line.target().starts_with("perdure"));

@@ -138,12 +138,17 @@ pub(super) async fn resolve(
             _ => error,
         })
     };
-    let sending = match (name, reject) {
-        (Some(name), false) => client.resolve(&id, &name, value),
-        (Some(name), true) => client.reject(&id, &name, value.to_error()?),
+    let sending = match (&name, reject) {
+        (Some(name), false) => client.resolve(&id, name, value),
+        (Some(name), true) => client.reject(&id, name, value.to_error()?),
         (None, false) => standalone().await?.resolve(value),
         (None, true) => standalone().await?.reject(value.to_error()?),
     };
     message.send(sending).await?;
-    session.confirm(if reject { "rejected" } else { "resolved" }, &id)
+    let done = if reject { "rejected" } else { "resolved" };
+    // A run's mistyped id names a new standalone promise, and should not pass unnoticed.
+    if name.is_none() && !session.is_json {
+        return session.confirm(&format!("{done} the standalone promise"), &id);
+    }
+    session.confirm(done, &id)
 }

@@ -66,7 +66,7 @@ impl Named {
             _ if status.needs_worker => format!("no worker has the entity `{}`", self.name),
             holder => format!("run {:?} has the entity locked", holder?),
         };
-        Some(format!("note: the operation waits, since {}", output::plain(why)))
+        Some(format!("note: the operation waits, since {why}"))
     }
 
     fn confirm(&self, session: &Session, done: &str) -> Result<Exit> {
@@ -112,7 +112,7 @@ async fn list(session: &Session, name: &str) -> Result<Exit> {
         session.show(page, |page| {
             page.keys.iter().try_for_each(|key| output::print(output::plain(key)))
         })?;
-        if after.is_none() {
+        if after.is_none() || !output::has_reader() {
             return Ok(Exit::Done);
         }
     }

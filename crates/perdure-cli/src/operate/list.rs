@@ -17,7 +17,7 @@ pub struct List {
     /// Runs of this function
     #[arg(long, value_name = "NAME")]
     function: Option<String>,
-    /// Runs whose ids begin with this
+    /// Runs whose ids begin with this. They may come in the order of their ids
     #[arg(long, value_name = "TEXT")]
     id_prefix: Option<String>,
     /// Runs with all of these tags
@@ -88,9 +88,10 @@ pub(super) async fn list(session: &Session, list: List) -> Result<Exit> {
         };
         session.show(page, |page| output::table(header.take(), page.runs.into_iter().map(row)))?;
         match next {
+            _ if !output::has_reader() => break,
             Some(next) if all => filter = filter.after(next),
             Some(next) if !session.is_json => {
-                break eprintln!("there are more: add --all, or --after {}", output::plain(next));
+                break output::remark(format_args!("there are more: add --all, or --after {next}"));
             }
             _ => break,
         }

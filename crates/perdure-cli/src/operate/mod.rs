@@ -140,7 +140,7 @@ async fn waiting<T>(
     let explain = async {
         tokio::time::sleep(Duration::from_secs(1)).await;
         let note = note.await;
-        bar.suspend(|| note.iter().for_each(|note| eprintln!("{note}")));
+        bar.suspend(|| note.iter().for_each(output::remark));
         std::future::pending().await
     };
     tokio::select! {

@@ -1,6 +1,6 @@
 //! `perdure schedule`.
 
-use clap::{Args, Subcommand};
+use clap::{ArgGroup, Args, Subcommand};
 use futures_util::future::try_join_all;
 use perdure::Result;
 use perdure::server::views::{CatchUp, Moment, Overlap, Plan, ScheduleIds, ScheduleStatus, Span};
@@ -22,16 +22,23 @@ enum Command {
     /// Lists the schedules.
     List,
     /// Shows where a schedule stands.
-    Show { id: String },
+    Show(Named),
     /// Starts no more of its runs until it is resumed.
-    Pause { id: String },
+    Pause(Named),
     /// Lets a paused schedule go on.
-    Resume { id: String },
+    Resume(Named),
     /// Removes a schedule. The runs that it has started go on.
-    Delete { id: String },
+    Delete(Named),
 }
 
 #[derive(Args)]
+struct Named {
+    /// The schedule's id
+    id: String,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("when").args(["cron", "every"]).required(true)))]
 struct Set {
     /// The schedule's id
     id: String,
@@ -40,7 +47,7 @@ struct Set {
     #[command(flatten)]
     input: Input,
     /// A cron line, as in "30 2 * * *"
-    #[arg(long, value_name = "LINE", required_unless_present = "every", conflicts_with = "every")]
+    #[arg(long, value_name = "LINE")]
     cron: Option<String>,
     /// The time zone of the cron line, as in Europe/Berlin [default: UTC]
     #[arg(long, conflicts_with = "every")]
@@ -93,16 +100,16 @@ pub(super) async fn run(session: &Session, Schedule { command }: Schedule) -> Re
                 output::table(Some(["ID", "FUNCTION", "WHEN", "NEXT"]), rows)
             })
         }
-        Command::Show { id } => {
+        Command::Show(Named { id }) => {
             session.show(ScheduleStatus::fetch(client, &id).await?, print_status)
         }
-        Command::Pause { id } => {
+        Command::Pause(Named { id }) => {
             client.pause_schedule(&id).await.and_then(|()| session.confirm("paused", &id))
         }
-        Command::Resume { id } => {
+        Command::Resume(Named { id }) => {
             client.resume_schedule(&id).await.and_then(|()| session.confirm("resumed", &id))
         }
-        Command::Delete { id } => {
+        Command::Delete(Named { id }) => {
             // After a typo, "deleted" would hide that the schedule goes on.
             client.schedule_status(&id).await?;
             client.delete_schedule(&id).await.and_then(|()| session.confirm("deleted", &id))

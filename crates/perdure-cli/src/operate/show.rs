@@ -2,7 +2,7 @@
 
 use clap::Args;
 use perdure::Result;
-use perdure::server::views::{Journal, JournalEntry, PendingCall, RunStatus};
+use perdure::server::views::{Journal, JournalEntry, PendingCall, Progress, RunStatus};
 
 use super::{Session, function_name};
 use crate::Exit;
@@ -15,10 +15,16 @@ pub struct Show {
     /// Print its journal instead. With --json, each page is a line
     #[arg(long)]
     journal: bool,
+    /// Print what it has published last instead
+    #[arg(long, conflicts_with = "journal")]
+    progress: bool,
 }
 
-pub(super) async fn show(session: &Session, Show { id, journal }: Show) -> Result<Exit> {
-    if !journal {
+pub(super) async fn show(session: &Session, Show { id, journal, progress }: Show) -> Result<Exit> {
+    if progress {
+        let view = Progress { progress: session.client.progress(&id).await? };
+        return session.show(view, |view| output::print(json(&view.progress)));
+    } else if !journal {
         return session.show(RunStatus::fetch(&session.client, &id).await?, print_status);
     }
     let (mut header, mut after) = (Some(["CALL", "EVENT", "WHAT", "VALUE"]), None::<String>);
@@ -28,7 +34,7 @@ pub(super) async fn show(session: &Session, Show { id, journal }: Show) -> Resul
         session.show(page, |page| {
             output::table(header.take(), page.entries.into_iter().map(entry_row))
         })?;
-        if after.is_none() {
+        if after.is_none() || !output::has_reader() {
             return Ok(Exit::Done);
         }
     }
@@ -52,7 +58,7 @@ fn print_status(status: RunStatus) -> Result<()> {
         ),
         ("started", Some(status.started.to_string())),
         ("tags", Some(status.tags.join(", "))),
-        ("input", Some(status.input_preview)),
+        ("input", Some(status.input_preview.replace(['\t', '\r', '\n'], " "))),
         ("result", status.result.map(|result| shortened(json(&result)))),
         ("error", status.error.map(|error| error.message)),
         ("calls", Some(format!("{}, of which {} unsettled", status.calls, status.pending_count))),
@@ -70,12 +76,13 @@ fn print_status(status: RunStatus) -> Result<()> {
 }
 
 fn pending_row(call: PendingCall) -> [String; 4] {
+    let due = if call.waits_for == "step" { "next attempt at" } else { "until" };
     let details = [
         call.running_for.map(|age| format!("running for {age}")),
         call.worker.map(|worker| format!("on {worker}")),
         call.group.map(|group| format!("in group {group}")),
         call.holder.map(|holder| format!("locked by {holder}")),
-        call.until.map(|until| format!("until {until}")),
+        call.until.map(|until| format!("{due} {until}")),
         call.failures
             .zip(call.last_error)
             .map(|(failures, error)| format!("attempt {failures} failed: {}", shortened(error))),

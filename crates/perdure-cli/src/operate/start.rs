@@ -3,12 +3,15 @@
 use std::time::Duration;
 
 use clap::Args;
-use perdure::Result;
 use perdure::server::views::{Failure, Moment, Outcome, RunOptions, Span, Value, new_id};
+use perdure::{Result, RunState};
 
 use super::{Session, waiting};
 use crate::input::Input;
 use crate::{Exit, output};
+
+/// How long after a timeout the server gets to say whether the run has ended.
+const LAST_ANSWER_WITHIN: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
 pub struct Start {
@@ -22,7 +25,7 @@ pub struct Start {
     /// Wait for the result, and print that in place of the id
     #[arg(long, short)]
     wait: bool,
-    /// Wait no longer than this. The run goes on
+    /// Wait as --wait does, but no longer than this. The run goes on
     #[arg(long, value_name = "DURATION")]
     timeout: Option<Span>,
     /// A tag that lists can find it by
@@ -65,14 +68,22 @@ pub(super) async fn start(session: &Session, start: Start) -> Result<Exit> {
     if wait || timeout.is_some() {
         return result(session, Await { id, timeout }).await;
     }
-    lack(session, &id).await.iter().for_each(|warning| eprintln!("{warning}"));
+    let status = session.client.status(&id).await.ok();
+    status.and_then(|status| lack(&id, status.needs_worker)).iter().for_each(output::remark);
     session.show(Outcome::unfinished(id), |outcome| output::print(output::plain(outcome.id)))
 }
 
 pub(super) async fn result(session: &Session, Await { id, timeout }: Await) -> Result<Exit> {
     let wait = timeout.map_or(Duration::MAX, |Span(timeout)| timeout);
-    let outcome =
-        waiting(Outcome::within(&session.client, id.clone(), wait), lack(session, &id)).await?;
+    let answer =
+        waiting(Outcome::within(&session.client, id.clone(), wait), hindrance(session, &id));
+    // A client would wait a minute for a server that has gone.
+    let Ok(outcome) = tokio::time::timeout(wait.saturating_add(LAST_ANSWER_WITHIN), answer).await
+    else {
+        output::remark(format_args!("error: the server has not answered in time about run {id:?}"));
+        return Ok(Exit::Unavailable);
+    };
+    let outcome = outcome?;
     let (exit, complaint) = match (&outcome.result, &outcome.error) {
         (Some(_), _) => (Exit::Done, None),
         (_, Some(Failure { message, .. })) => {
@@ -89,16 +100,25 @@ pub(super) async fn result(session: &Session, Await { id, timeout }: Await) -> R
         }
         _ => (Exit::TimedOut, Some(format!("run {id:?} has not finished yet"))),
     };
-    complaint.iter().for_each(|complaint| eprintln!("error: {}", output::plain(complaint)));
+    complaint.iter().for_each(|complaint| output::remark(format_args!("error: {complaint}")));
     session.show(outcome, |outcome| {
         outcome.result.iter().try_for_each(|result| output::print(output::json(result)))
     })?;
     Ok(exit)
 }
 
-async fn lack(session: &Session, id: &str) -> Option<String> {
-    Some(format!(
-        "note: run {id:?} waits, since {}",
-        output::plain(session.client.status(id).await.ok()?.needs_worker?)
-    ))
+fn lack(id: &str, needs_worker: Option<String>) -> Option<String> {
+    Some(format!("note: run {id:?} waits, since {}", needs_worker?))
+}
+
+/// It names the run in any case. Whoever interrupts the wait has no other way to learn a random id.
+async fn hindrance(session: &Session, id: &str) -> Option<String> {
+    let status = session.client.status(id).await.ok()?;
+    lack(id, status.needs_worker).or(Some(match status.state {
+        RunState::Pending { until: Some(until) } => {
+            format!("note: run {id:?} is pending until {}", Moment(until))
+        }
+        RunState::Suspended => format!("note: run {id:?} is suspended until `perdure resume`"),
+        _ => format!("note: waiting for run {id:?}"),
+    }))
 }
