@@ -226,12 +226,17 @@ impl Failure {
     pub const MAX_MESSAGE_BYTES: usize = 16 << 10;
 
     pub fn new(kind: FailureKind, message: impl Into<String>) -> Box<Self> {
-        let mut message = message.into();
-        if message.len() > Self::MAX_MESSAGE_BYTES {
-            let end = (0..=Self::MAX_MESSAGE_BYTES).rfind(|&at| message.is_char_boundary(at));
-            message = format!("{}… (cut at 16 KiB)", &message[..end.unwrap_or(0)]);
+        Box::new(Self { kind, message: Self::shortened(message.into()), value: None })
+    }
+
+    pub fn shortened(message: String) -> String {
+        match message.len() > Self::MAX_MESSAGE_BYTES {
+            true => format!(
+                "{}… (cut at 16 KiB)",
+                &message[..message.floor_char_boundary(Self::MAX_MESSAGE_BYTES)]
+            ),
+            false => message,
         }
-        Box::new(Self { kind, message, value: None })
     }
 
     pub(crate) fn backlog(target: fmt::Arguments<'_>) -> Box<Self> {
@@ -285,6 +290,15 @@ pub struct Posted {
 }
 
 impl Delivery {
+    /// With an operation's inputs, which a run counts apart.
+    pub fn size(&self) -> usize {
+        if let Self::Errand(errand) = self {
+            errand.operation.payload_bytes()
+        } else {
+            self.payload_bytes()
+        }
+    }
+
     /// Whether someone waits to hear if the function takes this value.
     pub fn is_awaited_post(&self) -> bool {
         matches!(self, Self::Posted(posted) if posted.asker != Asker::Nobody)

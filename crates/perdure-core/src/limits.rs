@@ -6,6 +6,9 @@ pub const MAX_PAYLOAD_BYTES: usize = 64 << 20;
 pub const MAX_JSON_DEPTH: usize = 128;
 /// A run is stored as one value, with the inputs of its unsettled steps inside.
 pub const MAX_UNSETTLED_BYTES: usize = 1 << 30;
+/// A turn takes no more deliveries once it has been sent this much, or its operations have produced it.
+pub const MAX_BATCH_BYTES: usize = 16 << 20;
+
 /// What clients may leave waiting at one run or entity: signals, promises' values or operations.
 pub const MAX_BACKLOG: usize = 100_000;
 pub const MAX_BACKLOG_BYTES: usize = 256 << 20;

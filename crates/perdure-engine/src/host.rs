@@ -65,6 +65,11 @@ pub trait Coroutine: Send {
         deliveries: &mut dyn Iterator<Item = Delivery>,
     ) -> Result<Produced, String>;
 
+    /// How many deliveries its last turn took, and then left for the next after all.
+    fn left_over(&self) -> usize {
+        0
+    }
+
     /// Roughly how many bytes the function holds.
     fn memory(&self) -> usize;
 }

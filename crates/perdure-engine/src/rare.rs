@@ -30,6 +30,7 @@ pub enum Rare {
     CheckpointStalled,
     Stranded,
     StrandedRunEvicted,
+    StrandedRunWoken,
     TurnWaitedForCredit,
     StepWaitedForCredit,
     JournalPaged,

@@ -10,13 +10,13 @@ use perdure_core::{
     Outcome, Payload, Text,
 };
 
-use crate::{Ask, Command, Introduction, Letter, Produced, Progressed, StepResult};
+use crate::{Ask, Command, Cursor, Introduction, Letter, Produced, Progressed, Query, StepResult};
 
 /// Says what is wrong.
 pub type Verdict = Result<(), &'static str>;
 
 /// Room for an entity's type and key, or an id and a child's path.
-const MAX_KEY_BYTES: usize = 3 * MAX_ID_BYTES;
+pub const MAX_KEY_BYTES: usize = 3 * MAX_ID_BYTES;
 const MAX_SKILLS: usize = 10_000;
 const MAX_GROUPS: usize = 32;
 
@@ -106,8 +106,7 @@ pub fn command(namespace: &Text, command: &Command) -> Verdict {
     match command {
         Command::Query(query) => {
             let has_limit = query.limit.is_none_or(|limit| (1..=MAX_PAGE_ROWS).contains(&limit));
-            let is_small = query.stages.len().max(query.tags.len()) <= 1000
-                && query.prefix.as_bytes().len() <= MAX_KEY_BYTES;
+            let is_small = query.stages.len().max(query.tags.len()) <= 1000;
             is_own(&query.namespace)
                 .and(require(has_limit && is_small, "a filter is too large"))?;
             require(query.since <= query.until, "a filter ends before it begins")
@@ -117,13 +116,21 @@ pub fn command(namespace: &Text, command: &Command) -> Verdict {
     }
 }
 
+/// Both become keys of the store, which has a limit of its own. So this is asked at every door.
+pub(crate) fn bounds(Query { prefix, after, .. }: &Query) -> Verdict {
+    require(prefix.as_bytes().len() <= MAX_KEY_BYTES, "the prefix is longer than any id")?;
+    let is_long = matches!(after, Some(Cursor::Id(key)) if key.as_bytes().len() > MAX_KEY_BYTES);
+    require(!is_long, "`after` is not the `next` of a page")
+}
+
 pub fn introduction(
     Introduction { name, skills, groups, max_steps, max_turns, .. }: &Introduction,
 ) -> Verdict {
     require(skills.len() <= MAX_SKILLS, "it has more than 10,000 functions, steps and entities")?;
     require(skills.iter().all(|skill| skill.version != ANY_VERSION), "a version is zero")?;
     require(groups.len() <= MAX_GROUPS, "it is in more than 32 groups")?;
-    require(*max_steps > 0 && *max_turns > 0, "it would run nothing at once")?;
+    require(*max_steps > 0 && *max_turns > 0, "`max_steps` must be at least 1")?;
+    require(!name.is_empty(), "its name is empty")?;
     skills
         .iter()
         .map(|skill| &skill.name)
@@ -187,6 +194,7 @@ fn call(namespace: &[u8], call: &Call) -> Verdict {
 
 fn entity_turn(entity: &Key, work: &EntityWork) -> Verdict {
     require(work.alarm.is_none(), "only a schedule has an alarm")?;
+    work.last_error.as_deref().map_or(Ok(()), message)?;
     work.state.iter().try_for_each(payload).and(work.results.iter().try_for_each(outcome))?;
     work.sends.iter().try_for_each(|Message { to, asker, content }| {
         let is = |kind| key(to, entity.namespace(), &[kind]);

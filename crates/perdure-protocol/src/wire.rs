@@ -21,6 +21,7 @@ use tokio_tungstenite::tungstenite::{self, Message};
 use crate::Role;
 
 const MESSAGE_BYTES: usize = 256 << 10;
+const SLOWEST_BYTES_PER_SECOND: usize = 16 << 10;
 const WHOLE: u8 = 0;
 const MORE: u8 = 1;
 
@@ -55,6 +56,8 @@ pub struct Wire<Out> {
     unsent: Bytes,
     is_flushed: bool,
     partial: Vec<u8>,
+    /// For how many ticks it has been unfinished.
+    partial_ticks: u32,
     max_item_bytes: usize,
     ticks: Interval,
     silent_ticks: u32,
@@ -93,6 +96,7 @@ impl<Out: Encode<()>> Wire<Out> {
             unsent,
             is_flushed: true,
             partial,
+            partial_ticks: 0,
             max_item_bytes,
             ticks,
             silent_ticks,
@@ -117,6 +121,8 @@ impl<Out: Encode<()>> Wire<Out> {
     /// Sends what is queued, and is ready when the socket has taken it all. It hears nothing.
     pub fn poll_send(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Broken>> {
         while self.ticks.poll_tick(context).is_ready() {
+            self.partial_ticks =
+                self.partial_ticks.saturating_add(u32::from(!self.partial.is_empty()));
             (self.silent_ticks, self.owes_sign_of_life) =
                 (self.silent_ticks.saturating_add(1), true);
         }
@@ -184,6 +190,11 @@ impl<Out: Encode<()>> Wire<Out> {
         }
     }
 
+    fn is_too_slow(&self) -> bool {
+        let late = self.ticks.period() * self.partial_ticks.saturating_sub(TICKS);
+        late.as_secs() > (self.partial.len() / SLOWEST_BYTES_PER_SECOND) as u64
+    }
+
     fn take_message<In: for<'a> Decode<'a, ()>>(
         &mut self,
         message: &[u8],
@@ -196,11 +207,16 @@ impl<Out: Encode<()>> Wire<Out> {
                 "an item is over the limit of {} bytes",
                 self.max_item_bytes
             )));
+        } else if self.is_too_slow() {
+            return Err(Broken::Malformed(
+                "an item comes slower than the limit of 16 KiB a second".into(),
+            ));
         } else if mark == MORE || !self.partial.is_empty() {
             self.partial.extend_from_slice(bytes);
         }
         if mark != MORE {
             let joined = std::mem::take(&mut self.partial);
+            self.partial_ticks = 0;
             for item in codec::sequence(if joined.is_empty() { bytes } else { &joined }) {
                 received.push(item.map_err(|error| Broken::Malformed(error.to_string()))?);
             }

@@ -191,7 +191,12 @@ impl Registry {
         let Some(Registered { item, options, .. }) =
             known.filter(|found| word.is_none_or(|word| word == found.item.word()))
         else {
-            if !self.is_partial || known.is_some() {
+            if name.starts_with('$') {
+                return Err(Error::invalid(format_args!(
+                    "`{}` is refused: names that begin with `$` are Perdure's own",
+                    name.escape_debug()
+                )));
+            } else if !self.is_partial || known.is_some() {
                 return Err(Error::invalid(self.missing(
                     word.unwrap_or("function or step"),
                     name.as_bytes(),

@@ -5,6 +5,7 @@
 use std::sync::{Arc, OnceLock};
 
 use perdure_core::{Content, Key, Kind, Topic};
+use perdure_engine::vetting::MAX_KEY_BYTES;
 use perdure_engine::{Ask, Letter};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -46,7 +47,8 @@ pub(crate) async fn issue(cx: StepContext) -> Result<String> {
 }
 
 fn parse(url: &str) -> Option<(Key, String)> {
-    let bytes = hex::decode(url.rsplit('/').next()?).ok()?;
+    let bytes =
+        hex::decode(url.rsplit('/').next()?).ok().filter(|bytes| bytes.len() <= MAX_KEY_BYTES)?;
     let (secret, key) = bytes.split_at_checked(SECRET_BYTES)?;
     let key = Key::from_bytes(key).ok().filter(|key| key.kind() == Kind::Run)?;
     Some((key, format!("{}{}", Topic::WEBHOOK, hex::encode(secret))))

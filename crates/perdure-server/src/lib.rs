@@ -138,7 +138,7 @@ impl Listening {
             tasks: tasks.clone(),
             stop: stop.clone(),
         });
-        let router = api::router().merge(native::router()).with_state(shared.clone());
+        let router = api::router().with_state(shared.clone());
         listener::serve(listeners, shared, router, tls, max_connections);
         Server { addresses, url, tasks, stop: stop.drop_guard() }
     }

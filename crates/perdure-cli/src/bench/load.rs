@@ -108,10 +108,7 @@ impl Load {
             progress.record(now - began, elapsed.as_secs() as usize)?;
             let take_one = |left: u64| left.checked_sub(1);
             if self.length.is_some_and(|length| elapsed >= length)
-                || progress
-                    .left
-                    .try_update(Ordering::Relaxed, Ordering::Relaxed, take_one)
-                    .is_err()
+                || progress.left.try_update(Ordering::Relaxed, Ordering::Relaxed, take_one).is_err()
             {
                 return Ok(());
             }

@@ -236,10 +236,11 @@ impl Options {
 
     async fn worker(&self, gate: &Gate) -> Result<Worker> {
         let ((_, worker), target) = (self.builder(gate).split(), self.connection.target()?);
-        let worker = if self.workload == Workload::Overload {
-            worker.max_steps(cliffs::OVERLOAD_STEPS)
-        } else {
-            worker
+        let worker = match self.workload {
+            Workload::Overload => worker.max_steps(cliffs::OVERLOAD_STEPS),
+            // It is stopped with a step that waits for the next worker.
+            Workload::Long => worker.grace(Duration::ZERO),
+            _ => worker,
         };
         target.apply(worker.connect(&target.url)).await
     }

@@ -121,6 +121,7 @@ impl Report {
         let lines = self
             .0
             .iter()
+            .filter(|(_, value)| !value.is_null())
             .map(|(name, value)| format!("{name:<28}{}", value.to_string().trim_matches('"')));
         lines.collect::<Vec<_>>().join("\n")
     }

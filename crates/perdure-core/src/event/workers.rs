@@ -6,6 +6,7 @@ use super::Changed;
 use crate::{CallId, Effect, Key, Partition, WHOLE_RUN};
 
 /// Work gets what its caller could not know: its function's version, and that it has a limit.
+/// A step that has a permit gives it back, and asks again.
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
 pub struct Bound {
     #[n(0)]
@@ -31,6 +32,7 @@ impl Bound {
                     step.options.get_or_insert_default().is_limited = self.is_limited;
                     step.awaits_permit = self.is_limited;
                 });
+                edit.release(self.call);
                 return edit.offer_step(self.call);
             }
             let options = edit.run.options.get_or_insert_default();

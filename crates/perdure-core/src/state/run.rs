@@ -230,7 +230,10 @@ impl Run {
         };
         let (what, stored, given) = if self.function != *function {
             ("function", named(&self.function), named(function))
-        } else { let input = input.filter(|input| !json::same(first_input, input))?; ("input", first_input.to_string(), input.to_string()) };
+        } else {
+            let input = input.filter(|input| !json::same(first_input, input))?;
+            ("input", first_input.to_string(), input.to_string())
+        };
         Some(format!("run {key} already exists with another {what}: {stored}, not {given}"))
     }
 

@@ -114,7 +114,11 @@ impl Driver {
             StepResult::Settled(outcome) => self.settle_step(run, call, outcome),
             StepResult::Stopped => self.settle_step(run, call, Err(Failure::cancelled())),
             StepResult::Withheld | StepResult::Lost => {
-                self.steps.offer(PromiseRef { run, incarnation: id.step.0, call })
+                match self.partitions.get(&run).and_then(|found| found.run.parked.clone()) {
+                    // Parking again gives back the permit that the attempt had.
+                    Some(parked) => self.park(run, parked.cause, parked.reason),
+                    None => self.steps.offer(PromiseRef { run, incarnation: id.step.0, call }),
+                }
             }
             StepResult::Failed(failure, delay) => {
                 self.record_progress(&run, call, stop.take_beat().flatten());

@@ -1,7 +1,7 @@
 //! Keeps gates and schedules right when the wall clock goes back, and when limits change.
 //!
 //! What they set while the clock was ahead could be a year off. So they are all looked at when the
-//! engine opens, whenever the clock has gone back, and when a worker brings a limit.
+//! engine opens, whenever the clock has gone back, and when a limit comes or goes with a worker.
 
 use perdure_core::{Event, Gate, Key, Kind, Millis, event};
 
@@ -40,10 +40,12 @@ impl Driver {
         let Some(resident) = self.partitions.get(key) else { return };
         let run = &resident.run;
         let new_limit = |gate: &Gate| {
-            self.remote
-                .pools
-                .limit_of_gate(key, &run.function)
-                .filter(|limit| gate.limit() != Some(*limit))
+            Some(self.remote.pools.limit_of_gate(
+                key,
+                &run.function,
+                gate.limit().unwrap_or_default(),
+            ))
+            .filter(|limit| gate.limit() != Some(*limit))
         };
         if let Some(limit) = run.gate.as_deref().and_then(new_limit) {
             self.submit(partition, Event::Limited(event::Limited { run: key.clone(), limit }));

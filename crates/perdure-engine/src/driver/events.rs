@@ -39,16 +39,12 @@ impl Driver {
             }
         }
         for effect in effects.drain(..) {
-            if let Effect::Answer { ticket, outcome } = &effect
-                && self.partitions.0[index].head.receipts.contains_key(ticket)
-            {
-                self.receipts.note_answer(
-                    index,
-                    *ticket,
-                    outcome,
-                    self.now.steady,
-                    self.settings.receipt_life,
-                );
+            if let Effect::Answer { ticket, outcome } = &effect {
+                let (now, life) = (self.now.steady, self.settings.receipt_life);
+                match self.partitions.0[index].head.receipts.contains_key(ticket) {
+                    true => self.receipts.note_answer(index, *ticket, outcome, now, life),
+                    false => self.receipts.forget(*ticket),
+                }
             }
             // If a channel's messages waited at some times and not at others, they would overtake.
             let is_message = matches!(effect, Effect::Send { .. });

@@ -143,7 +143,11 @@ impl Driver {
     pub(super) fn take_up(&mut self, key: &Key) {
         let resident = self.partitions.get(key).expect("the run is in memory");
         resident.local.first_new_call = resident.run.calls;
+        if self.settings.takes_workers && !resident.run.suspicion.is_suspect() {
+            resident.local.old_permits = resident.run.permitted_steps().collect();
+        }
         self.memory.account(resident, self.now.steady);
+        self.timers.take_back(resident);
         self.timers.arm(resident);
         if resident.run.has_work() {
             self.revive(key);

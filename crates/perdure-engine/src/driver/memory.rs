@@ -149,6 +149,7 @@ impl Driver {
                 let mut resident = partition.runs.remove(&key).expect("it was just seen");
                 self.reached[Rare::StrandedRunEvicted as usize] +=
                     u64::from(resident.run.has_work());
+                self.remote.note_eviction(&key, &resident.run);
                 self.timers.hand_to_store(index, &mut resident);
                 self.memory.release(resident);
                 self.reached[Rare::RunEvicted as usize] += 1;

@@ -28,7 +28,7 @@ mod suspects;
 mod timers;
 mod turns;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use perdure_core::{
@@ -59,7 +59,7 @@ pub struct Now {
 pub enum Input {
     Request(Request),
     Command(Command, Reply),
-    /// A client has the answer to its request with this receipt, and has sent that only once.
+    /// A client has sent its request with this receipt only once, and will not send it again.
     Received(Key, u64),
     Worker(WorkerId, News),
     Attempt(AttemptEnd),
@@ -114,6 +114,8 @@ pub(crate) struct Local {
     is_stranded: bool,
     /// The calls below this were made before it was loaded, so a worker may still be running them.
     first_new_call: CallId,
+    /// The steps that had a permit by then. Unless one is adopted, it asks again, as the limit may have changed.
+    old_permits: BTreeSet<CallId>,
     /// The run's entry among the alarms.
     alarm: Option<Millis>,
     /// The batch that holds its last change.
@@ -259,7 +261,7 @@ impl Driver {
             Input::Request(request) => self.on_request(request),
             Input::Attempt(end) => self.take_in(Bulky::Attempt(end)),
             Input::Command(command, reply) => self.on_command(command, reply),
-            Input::Received(run, receipt) => self.receipts.confirm(&run, receipt),
+            Input::Received(run, receipt) => self.confirm_receipt(&run, receipt),
             Input::Worker(id, news) => self.on_news(id, news),
             Input::Heartbeat(id) => self.on_heartbeat(id),
             Input::Shift { shift, reply } => self.on_shift(shift, reply),
@@ -312,6 +314,7 @@ impl Driver {
             self.check_attempts();
             self.write_piece();
             self.fire_alarms();
+            self.wake_dormant();
             self.deliver_messages();
             self.try_suspects();
             self.give_up_on_orphans();

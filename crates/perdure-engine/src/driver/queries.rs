@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Driver;
 use crate::job::search::{Search, Searched};
-use crate::{Answer, Job, Query, Refusal, Reply};
+use crate::{Answer, Job, Query, Refusal, Reply, vetting};
 
 const MAX_WAITING: usize = 10_000;
 
@@ -29,7 +29,8 @@ impl Queries {
 impl Driver {
     pub(super) fn on_query(&mut self, query: Query, reply: Reply) {
         let is_full = self.queries.waiting.len() >= MAX_WAITING;
-        match self.refusal_of_requests().or(is_full.then_some(Refusal::Overloaded)) {
+        let misfit = vetting::bounds(&query).err().map(|why| Refusal::Invalid(why.into()));
+        match self.refusal_of_requests().or(misfit).or(is_full.then_some(Refusal::Overloaded)) {
             Some(refusal) => drop(reply.send(Err(refusal))),
             None => self.queries.waiting.push_back((query, reply)),
         }

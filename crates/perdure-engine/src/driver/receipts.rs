@@ -1,7 +1,7 @@
 //! Drops the answers that partitions keep for clients who may ask again.
 //!
 //! A connection that loses a reply sends its request again under the same ticket, and gets the first
-//! answer. It says when it has an answer for good. Any other receipt is dropped with time.
+//! answer. It says when it will not ask again. Any other receipt is dropped with time.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::Driver;
 use crate::{Letter, Rare};
 
-/// Nobody says that they have the answer to a call with a request id, so there could be many. Without
+/// The result of a call with a request id is kept on for any client, so there could be many. Without
 /// its receipt a repeat gets an error, and still does not act twice.
 const MAX_KEYED: usize = 100_000;
 const MAX_KEYED_BYTES: usize = 32 << 20;
@@ -22,13 +22,22 @@ const KEYED: Ticket = 1;
 
 #[derive(Default)]
 pub(super) struct Receipts {
-    /// The answered ones, each with its partition and its time.
-    unconfirmed: foldhash::HashMap<Ticket, (usize, Duration)>,
-    keyed: VecDeque<(Ticket, usize, Duration, usize)>,
+    answered: foldhash::HashMap<Ticket, Kept>,
+    /// Those of them that are kept only for their request ids, in the order in which that came to be.
+    keyed: VecDeque<Ticket>,
     keyed_bytes: usize,
+    /// Those that no client will send again, though they have no answer yet.
+    given_up: foldhash::HashSet<Ticket>,
     sweep_at: Option<Duration>,
     /// By partition. They go to the log with whatever else does.
     dropped: BTreeMap<usize, Vec<Ticket>>,
+}
+
+struct Kept {
+    partition: usize,
+    since: Duration,
+    bytes: usize,
+    is_confirmed: bool,
 }
 
 /// No client can name the receipt of another run, let alone of another namespace.
@@ -50,28 +59,45 @@ impl Receipts {
         life: Duration,
     ) {
         self.sweep_at.get_or_insert(now + life);
-        if ticket & KEYED == 0 {
-            self.unconfirmed.insert(ticket, (partition, now));
+        let kept = Kept {
+            partition,
+            since: now,
+            bytes: perdure_core::outcome_bytes(outcome),
+            is_confirmed: false,
+        };
+        self.answered.entry(ticket).or_insert(kept);
+        if self.given_up.remove(&ticket) {
+            self.confirm(ticket);
+        }
+    }
+
+    /// For an answer that leaves no receipt.
+    pub fn forget(&mut self, ticket: Ticket) {
+        if !self.given_up.is_empty() {
+            self.given_up.remove(&ticket);
+        }
+    }
+
+    fn confirm(&mut self, ticket: Ticket) {
+        let Some(kept) = self.answered.get_mut(&ticket).filter(|kept| !kept.is_confirmed) else {
             return;
+        };
+        if ticket & KEYED == 0 {
+            return self.discard(ticket);
         }
-        let bytes = perdure_core::outcome_bytes(outcome);
-        self.keyed.push_back((ticket, partition, now, bytes));
-        self.keyed_bytes += bytes;
-        while self.keyed.len() > MAX_KEYED || self.keyed_bytes > MAX_KEYED_BYTES {
-            self.drop_oldest_keyed();
-        }
-    }
-
-    fn drop_oldest_keyed(&mut self) {
-        if let Some((ticket, partition, _, bytes)) = self.keyed.pop_front() {
-            self.keyed_bytes -= bytes;
-            self.dropped.entry(partition).or_default().push(ticket);
+        kept.is_confirmed = true;
+        self.keyed.push_back(ticket);
+        self.keyed_bytes += kept.bytes;
+        while (self.keyed.len() > MAX_KEYED || self.keyed_bytes > MAX_KEYED_BYTES)
+            && let Some(oldest) = self.keyed.pop_front()
+        {
+            self.discard(oldest);
         }
     }
 
-    pub fn confirm(&mut self, run: &Key, receipt: u64) {
-        let ticket = ticket_of(run, receipt, None);
-        if let Some((partition, _)) = self.unconfirmed.remove(&ticket) {
+    fn discard(&mut self, ticket: Ticket) {
+        if let Some(Kept { partition, bytes, is_confirmed, .. }) = self.answered.remove(&ticket) {
+            self.keyed_bytes -= if is_confirmed { bytes } else { 0 };
             self.dropped.entry(partition).or_default().push(ticket);
         }
     }
@@ -82,6 +108,17 @@ impl Driver {
         let kept = &self.partitions.0[self.partition_of(run)].head.receipts;
         let ticket = letter.receipt.map(|receipt| ticket_of(run, receipt, letter.request));
         ticket.is_some_and(|ticket| kept.contains_key(&ticket))
+    }
+
+    pub(super) fn confirm_receipt(&mut self, run: &Key, receipt: u64) {
+        let kept = &self.partitions.0[self.partition_of(run)].head.receipts;
+        for ticket in [None, Some(receipt)].map(|request| ticket_of(run, receipt, request)) {
+            match kept.get(&ticket) {
+                Some(Some(_)) => self.receipts.confirm(ticket),
+                Some(None) => _ = self.receipts.given_up.insert(ticket),
+                None => {}
+            }
+        }
     }
 
     /// Their time begins again, since no client could come while the engine was down.
@@ -108,17 +145,13 @@ impl Driver {
         if receipts.sweep_at.take_if(|at| *at <= now).is_none() {
             return;
         }
-        while receipts.keyed.front().is_some_and(|(_, _, since, _)| *since + life <= now) {
-            receipts.drop_oldest_keyed();
-        }
-        for (ticket, (partition, _)) in
-            receipts.unconfirmed.extract_if(|_, (_, since)| *since + life <= now)
-        {
-            receipts.dropped.entry(partition).or_default().push(ticket);
+        let expired = receipts.answered.iter().filter(|(_, kept)| kept.since + life <= now);
+        for ticket in expired.map(|(ticket, _)| *ticket).collect::<Vec<_>>() {
+            receipts.discard(ticket);
             self.reached[Rare::ReceiptExpired as usize] += 1;
         }
-        receipts.sweep_at =
-            (receipts.unconfirmed.len() + receipts.keyed.len() > 0).then(|| now + life / 10);
+        receipts.keyed.retain(|ticket| receipts.answered.contains_key(ticket));
+        receipts.sweep_at = (!receipts.answered.is_empty()).then(|| now + life / 10);
         self.drop_receipts();
     }
 

@@ -1,8 +1,7 @@
 //! Serves clients' requests, once their runs are in memory.
 
 use perdure_core::{
-    Asker, Beginning, Content, Event, FIRST_VERSION, Key, Message, Options, Pending, Resident, Run,
-    event,
+    Asker, Beginning, Content, Event, FIRST_VERSION, Key, Message, Options, Resident, Run, event,
 };
 
 use super::Driver;
@@ -91,17 +90,15 @@ impl Driver {
                 age(running.since),
                 running.worker.and_then(|id| self.remote.name_of(id)),
             ),
-            None => match run
-                .pending
-                .get(call)
-                .and_then(Pending::ready_step)
-                .and_then(|step| pools.lack_of_step(key, step))
-            {
+            None => match run.pending.get(call).and_then(|call| pools.lack_of_call(key, call)) {
                 Some(_) => Whereabouts::Stranded,
                 None => Whereabouts::Waiting,
             },
         };
-        let needs_worker = pools.lacks(key, run).flatten().next();
+        let needs_worker = pools
+            .lack_of_turn(key, run)
+            .or_else(|| run.pending.iter().find_map(|(_, call)| pools.lack_of_call(key, call)))
+            .filter(|_| run.parked.is_none());
         Status::of(key, run, local.turn_since.map(age), needs_worker, whereabouts)
     }
 

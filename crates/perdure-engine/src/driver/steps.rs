@@ -168,9 +168,11 @@ impl Driver {
                 return self.rejoin_step_queue(&promise.run);
             }
         }
+        let has_old_permit = !local.old_permits.is_empty() && local.old_permits.remove(&call);
         let lone_holder = (run.pending.len() == 1).then_some(&*local);
         let placement = match route {
             Some(_) if claimant.is_some() => None,
+            Some(_) if has_old_permit => Some(Placement::NeedsPermit),
             Some(route) => Some(self.remote.place_step(route, &promise, step, lone_holder, queued)),
             None => (self.remote.pools.lacks_own_permit(&promise.run, step))
                 .then_some(Placement::NeedsPermit),

@@ -21,6 +21,8 @@ const BUSY_SCAN_INTERVAL: Duration = Duration::from_millis(100);
 pub(super) struct Timers {
     /// One entry for each run in memory that has a timer.
     alarms: BTreeSet<(Millis, Key)>,
+    /// The same for evicted runs that wait for a worker, which the wake index has only as due now.
+    dormant: BTreeSet<(Millis, Key)>,
     /// For each partition: no run that is out of memory needs waking before this entry.
     cursors: Vec<Option<Wake>>,
     /// The earliest of the cursors.
@@ -35,6 +37,7 @@ impl Timers {
     pub fn new(partitions: usize) -> Self {
         Self {
             alarms: BTreeSet::new(),
+            dormant: BTreeSet::new(),
             cursors: vec![Some(Wake::FIRST); partitions],
             first_due: Some(0),
             is_scanning: false,
@@ -48,10 +51,23 @@ impl Timers {
         self.set_alarm(resident, resident.run.alarm());
     }
 
+    /// For a run that has come into memory.
+    pub fn take_back(&mut self, Resident { key, run, .. }: &Resident<Local>) {
+        if !self.dormant.is_empty()
+            && let Some(due) = run.alarm()
+        {
+            self.dormant.remove(&(due, key.clone()));
+        }
+    }
+
     /// Leaves an evicted run's timer to the wake index.
     pub fn hand_to_store(&mut self, partition: usize, resident: &mut Resident<Local>) {
-        if let Some(due) = resident.local.alarm {
-            self.rewind(partition, Wake { due, run: Some(resident.key.clone()) });
+        match resident.local.alarm {
+            Some(due) if resident.run.has_work() => {
+                _ = self.dormant.insert((due, resident.key.clone()))
+            }
+            Some(due) => self.rewind(partition, Wake { due, run: Some(resident.key.clone()) }),
+            None => {}
         }
         self.set_alarm(resident, None);
     }
@@ -76,7 +92,11 @@ impl Timers {
     }
 
     pub fn first_due(&self) -> Option<Millis> {
-        self.alarms.first().map(|(due, _)| *due).into_iter().chain(self.first_due).min()
+        self.alarms.first().map(|(due, _)| *due).into_iter().chain(self.first_stored()).min()
+    }
+
+    fn first_stored(&self) -> Option<Millis> {
+        self.dormant.first().map(|(due, _)| *due).into_iter().chain(self.first_due).min()
     }
 
     pub fn on_loaded(&mut self, heaviest: usize, budget: usize) {
@@ -124,9 +144,30 @@ impl Driver {
                 + Duration::from_millis(due.saturating_sub(self.now.wall).min(LONGEST_WAIT))
         };
         let alarm = self.timers.alarms.first().map(|(due, _)| steady(*due));
-        let scan =
-            self.timers.first_due.and_then(|due| Some(self.scan_allowed_at()?.max(steady(due))));
+        let scan = self
+            .timers
+            .first_stored()
+            .and_then(|due| Some(self.scan_allowed_at()?.max(steady(due))));
         [alarm, scan].into_iter().flatten().min()
+    }
+
+    pub(super) fn wake_dormant(&mut self) {
+        let is_due =
+            |timers: &Timers, time| timers.dormant.first().is_some_and(|(due, _)| *due <= time);
+        if !is_due(&self.timers, self.now.wall)
+            || self.scan_allowed_at().is_none_or(|at| at > self.now.steady)
+        {
+            return;
+        }
+        self.timers.last_scan = self.now.steady;
+        for _ in 0..self.timers.runs_per_scan {
+            if is_due(&self.timers, self.now.wall)
+                && let Some((_, key)) = self.timers.dormant.pop_first()
+            {
+                self.reach(Rare::StrandedRunWoken);
+                self.prefetch(&key);
+            }
+        }
     }
 
     pub(super) fn next_scan(&mut self) -> Option<Job> {

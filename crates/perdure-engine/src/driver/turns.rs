@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use perdure_core::limits::MAX_UNSETTLED_BYTES;
 use perdure_core::{
-    Call, CallId, Event, Incarnation, Key, Millis, ParkCause, Pipelining, Resident, Run, WHOLE_RUN,
-    event,
+    Call, CallId, Event, Failure, Incarnation, Key, Millis, ParkCause, Pipelining, Resident, Run,
+    WHOLE_RUN, event,
 };
 
 use super::{Driver, Local};
@@ -75,7 +75,12 @@ impl Driver {
             let key = self.turns.offered.pop_front()?;
             let Some(resident) = self.partitions.get(&key) else { continue };
             let Resident { run, local, .. } = &*resident;
-            if !run.wants_turn() || local.turn_since.is_some() || local.awaits_trial {
+            if !run.wants_turn() || local.turn_since.is_some() {
+                continue;
+            } else if local.awaits_trial {
+                if self.remote.pools.lack_of_turn(&key, run).is_some() {
+                    self.strand(key);
+                }
                 continue;
             }
             let mut count = run.inbox.len().min(MAX_DELIVERIES);
@@ -184,7 +189,7 @@ impl Driver {
     }
 
     pub(super) fn park(&mut self, key: Key, cause: ParkCause, reason: String) {
-        let is_working = self.is_working();
+        let (is_working, reason) = (self.is_working(), Failure::shortened(reason));
         let Some(resident) = self.partitions.get(&key) else { return };
         // A resumed run replays, so that it is judged afresh.
         self.memory.discard(resident.local.future.take());

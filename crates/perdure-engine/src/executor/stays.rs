@@ -7,10 +7,13 @@ use perdure_core::{Delivery, Payload};
 use super::task::{Chore, Ending, Offer};
 use super::{Executor, Task, TaskEnd};
 use crate::job::turn::{Code, discard};
-use crate::{Coroutine, Report, Sequel, StayId, TurnOrder};
+use crate::{Coroutine, Produced, Report, Sequel, StayId, TurnOrder};
 
 /// What a future takes beside what it knows of.
 const FIXED_BYTES: usize = 1024;
+
+/// For each turn that it would have to replay, a future outlasts this many turns of others.
+const KEPT_PER_TURN: u64 = 8;
 
 #[derive(Default)]
 pub(super) struct Stays {
@@ -34,7 +37,8 @@ struct Stay {
     /// The server sends one ahead of the replay, and no more.
     page: Option<Payload>,
     expects_pages: bool,
-    last_used: u64,
+    /// By that count: its last use, and longer for a long replay.
+    kept_until: u64,
     weight: usize,
 }
 
@@ -109,10 +113,9 @@ impl Stays {
             return;
         }
         let idle = self.stays.iter().filter(|(_, stay)| matches!(stay.turn, Turn::None));
-        let mut idle: Vec<_> = idle.map(|(id, stay)| (stay.last_used, *id)).collect();
+        let mut idle: Vec<_> = idle.map(|(id, stay)| (stay.kept_until, *id)).collect();
         idle.sort();
-        // The latest stays however large it is, or each of its turns would be a replay.
-        idle.pop();
+
         for (_, id) in idle {
             if self.used <= self.budget / 4 * 3 {
                 break;
@@ -141,7 +144,7 @@ impl Executor {
                     turn: Turn::None,
                     page: None,
                     expects_pages,
-                    last_used: serial,
+                    kept_until: serial,
                     weight: 0,
                 },
             );
@@ -194,11 +197,14 @@ impl Executor {
                 return stays.ready.push_back(id);
             }
             Ending::Turned(consumed, produced, Some(coroutine)) => {
-                let weight = FIXED_BYTES + coroutine.memory();
+                // A giant counts for a quarter of the budget, or it would be dropped and replayed again and again.
+                let weight =
+                    (FIXED_BYTES + coroutine.memory()).min(FIXED_BYTES.max(stays.budget / 4));
                 (stays.used, stays.clock) = (stays.used + weight - stay.weight, stays.clock + 1);
                 (stay.code, stay.number, stay.turn) =
                     (Some(Code::Cached(coroutine)), stay.number + 1, Turn::None);
-                (stay.last_used, stay.weight) = (stays.clock, weight);
+                let replay = if let Produced::Function(_) = produced { stay.number } else { 0 };
+                (stay.kept_until, stay.weight) = (stays.clock + KEPT_PER_TURN * replay, weight);
                 return self.report(Report::Turn(id, consumed, produced, is_sequel));
             }
             Ending::Turned(consumed, produced, None) => {

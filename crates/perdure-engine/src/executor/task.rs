@@ -48,7 +48,7 @@ impl Task {
             let Some(Offer { now, deliveries, .. }) = turn else { return Ok(None) };
             let (offered, mut deliveries) = (deliveries.len(), deliveries.into_iter());
             let produced = coroutine.turn(now, &mut deliveries).map_err(Stop::Park)?;
-            Ok(Some(((offered - deliveries.len()) as u32, produced)))
+            Ok(Some(((offered - deliveries.len() - coroutine.left_over()) as u32, produced)))
         });
         let ending = match result {
             Ok((None, coroutine)) => Ending::Replayed(coroutine),

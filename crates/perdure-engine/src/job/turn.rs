@@ -62,8 +62,8 @@ impl Turn {
             coroutine.turn(now, &mut deliveries).map_err(Stop::Park)
         });
         let result = result.map(|(produced, coroutine)| {
+            let consumed = (offered - deliveries.len() - coroutine.left_over()) as u32;
             let future = unless_done(coroutine, &produced).map(Future::Here);
-            let consumed = (offered - deliveries.len()) as u32;
             (produced.into_event(key.clone(), number, time, None, consumed), future)
         });
         TurnEnd { key, incarnation, result }

@@ -34,6 +34,7 @@ enum State {
         run: Key,
         answer: oneshot::Receiver<Result<Answer, Refusal>>,
         retry: Option<Box<(Key, Ask)>>,
+        receipt: Option<u64>,
     },
     Refused(Error),
 }
@@ -115,19 +116,22 @@ impl<T> Future for Request<T> {
                 State::Unsent { run, ask, child } => {
                     let (ask, (reply, answer)) =
                         (std::mem::replace(ask, Ask::Status), oneshot::channel());
+                    let receipt = if let Ask::Send(letter) = &ask { letter.receipt } else { None };
                     let retry = child.take().map(|child| Box::new((child, ask.clone())));
                     client.post(Input::Request(perdure_engine::Request {
                         run: run.clone(),
                         ask,
                         reply,
                     }));
-                    *state = State::Sent { run: run.clone(), answer, retry };
+                    *state = State::Sent { run: run.clone(), answer, retry, receipt };
                 }
-                State::Sent { run, answer, retry } => {
-                    match (
-                        ready!(Pin::new(answer).poll(task)).unwrap_or(Err(Refusal::Closed)),
-                        retry.take(),
-                    ) {
+                State::Sent { run, answer, retry, receipt } => {
+                    let answer =
+                        ready!(Pin::new(answer).poll(task)).unwrap_or(Err(Refusal::Closed));
+                    receipt
+                        .iter()
+                        .for_each(|receipt| client.post(Input::Received(run.clone(), *receipt)));
+                    match (answer, retry.take()) {
                         (Err(Refusal::NotFound), Some(retry)) => {
                             *state = State::Unsent { run: retry.0, ask: retry.1, child: None }
                         }

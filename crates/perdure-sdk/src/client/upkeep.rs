@@ -7,7 +7,7 @@ use perdure_core::{Incarnation, Key, Kind};
 use perdure_engine::{Answer, Ask, Command, offline};
 
 use super::lists::by_prefix;
-use super::request::accepted;
+
 use super::{Link, Request, misanswered};
 use crate::offline::create_copy;
 use crate::{Client, ErrorKind, Result, WorkerStatus};
@@ -43,33 +43,33 @@ impl Client {
     /// Removes a finished run, with the children that are named after it, and frees its space.
     /// Its id can then be started afresh. If this is interrupted, call it again.
     pub async fn purge(&self, id: impl AsRef<str>) -> Result<()> {
-        let ask = Ok(Ask::Purge { only: None, is_childless: false });
-        let answer =
-            Request::by_id(self, id.as_ref(), ask, |_, key, answer| Ok((key.clone(), answer)));
-        let (parent, Answer::HasChildren(incarnation)) = answer.await? else { return Ok(()) };
+        // The run is found first, so that it is no error if a purge that was sent twice finds it gone.
+        let parent =
+            Request::by_id(self, id.as_ref(), Ok(Ask::Status), |_, key, _| Ok(key.clone())).await?;
+        let Answer::HasChildren(incarnation) = self.purge_one(parent.clone(), None).await? else {
+            return Ok(());
+        };
         let separator = if parent.is_child() { '.' } else { '#' };
         let mut query = by_prefix(Kind::Run, &format!("{}{separator}", parent.id()));
         loop {
             let rows = self.search(&mut query).await?.rows.into_iter();
             let children = rows.filter(|row| row.key.shares_root(&parent));
             let purged =
-                join_all(children.map(|row| self.purge_one(row.key, row.incarnation))).await;
-            purged.into_iter().collect::<Result<()>>()?;
+                join_all(children.map(|row| self.purge_one(row.key, Some(row.incarnation)))).await;
+            purged.into_iter().try_for_each(|answer| answer.map(drop))?;
             if query.after.is_none() {
-                return self.purge_one(parent, incarnation).await;
+                return self.purge_one(parent, Some(incarnation)).await.map(drop);
             }
         }
     }
 
-    async fn purge_one(&self, run: Key, only: Incarnation) -> Result<()> {
-        let purged = Request::new(
-            self,
-            Ok((run, Ask::Purge { only: Some(only), is_childless: true })),
-            accepted,
-        )
-        .await;
-        purged
-            .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    /// One that is named by its incarnation is taken to have no children left.
+    async fn purge_one(&self, run: Key, only: Option<Incarnation>) -> Result<Answer> {
+        let ask = Ask::Purge { only, is_childless: only.is_some() };
+        let purged = Request::new(self, Ok((run, ask)), |_, _, answer| Ok(answer)).await;
+        purged.or_else(|error| {
+            if error.kind() == ErrorKind::NotFound { Ok(Answer::Done) } else { Err(error) }
+        })
     }
 
     /// Writes a checkpoint now, and lets the log before it go. The engine does this by itself too.

@@ -53,6 +53,8 @@ impl EngineBuilder {
     #[doc(hidden)]
     pub fn split(mut self) -> (Self, crate::WorkerBuilder) {
         let worker = crate::WorkerBuilder::of(std::mem::take(&mut self.code));
+        // The worker stops with its engine, so no attempt is ever claimed.
+        self.settings.claims_within = Duration::ZERO;
         (self.accept_workers(), worker)
     }
 

@@ -33,6 +33,18 @@ pub(super) enum Outgoing {
     Other(Box<Message>),
 }
 
+impl Outgoing {
+    #[inline]
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Signal(signal) => signal.input.len(),
+            Self::Other(message) => {
+                message.content.payloads().iter().map(|payload| payload.len()).sum()
+            }
+        }
+    }
+}
+
 impl EntityContext {
     /// This entity's key.
     pub fn key(&self) -> String {

@@ -7,11 +7,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use perdure_core::event::EntityWork;
+use perdure_core::limits::MAX_BATCH_BYTES;
 use perdure_core::{Delivery, Entry, Failure, FailureKind, Millis, Operation, Outcome, Payload};
 use perdure_engine::{Activation, Coroutine, Produced, panic_message, quietly};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::context::Outgoing;
 use super::{Entity, EntityContext};
 use crate::registry::Registry;
 use crate::{Error, ErrorKind, Result, json};
@@ -44,6 +46,7 @@ struct Execution<E> {
     change: Option<Change>,
     /// Whether this turn has saved a deletion.
     was_deleted: bool,
+    left_over: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -58,6 +61,7 @@ struct SafePoint {
     operations: usize,
     results: usize,
     outgoing: usize,
+    bytes: usize,
     alarm: Option<Millis>,
 }
 
@@ -74,6 +78,7 @@ pub(super) fn begin<E: Entity>(
         saved,
         change: None,
         was_deleted: false,
+        left_over: 0,
     }))
 }
 
@@ -141,20 +146,22 @@ impl<E: Entity> Execution<E> {
         Ok(())
     }
 
+    /// Returns how many it ran. It stops early once they have produced much.
     fn run_batch(
         &mut self,
-        batch: &[(&Operation, &Payload)],
+        mut batch: &[(&Operation, &Payload)],
         work: &mut EntityWork,
-    ) -> Result<(), String> {
+    ) -> Result<usize, String> {
         let (mut safe, mut tried) = (SafePoint::default(), 0);
         // Set once the state could not be encoded, to find the operation that made it so.
         let mut saves_each = false;
         let mut failed: Option<(usize, Box<Failure>)> = None;
         while safe.operations < batch.len() {
             let end = failed.as_ref().map_or(batch.len(), |(at, _)| *at);
-            let end = if saves_each { end.min(safe.operations + 1) } else { end };
-            let mut stumbled = None;
+            let mut end = if saves_each { end.min(safe.operations + 1) } else { end };
+            let (mut stumbled, mut bytes) = (None, safe.bytes);
             for (at, (operation, input)) in (safe.operations..).zip(&batch[safe.operations..end]) {
+                let sent = self.cx.outgoing.len();
                 let result = if at < tried {
                     quietly(|| self.run(operation, input))
                 } else {
@@ -162,11 +169,21 @@ impl<E: Entity> Execution<E> {
                 };
                 tried = tried.max(at + 1);
                 match result? {
-                    Ok(value) => work.results.extend(operation.is_call.then_some(Ok(value))),
+                    Ok(value) => {
+                        bytes += value.len()
+                            + self.cx.outgoing[sent..].iter().map(Outgoing::size).sum::<usize>();
+                        work.results.extend(operation.is_call.then_some(Ok(value)));
+                    }
                     Err(error) => {
                         stumbled = Some((at, error));
                         break;
                     }
+                }
+                if bytes > MAX_BATCH_BYTES
+                    && batch.get(at + 1).is_some_and(|(next, _)| !std::ptr::eq(*next, *operation))
+                {
+                    (batch, end, failed) = (&batch[..=at], at + 1, None);
+                    break;
                 }
             }
             let is_whole = stumbled.is_none()
@@ -185,7 +202,7 @@ impl<E: Entity> Execution<E> {
                     .into_iter()
                     .for_each(|failure| self.note_failure(batch[end].0, Err(failure), work));
                 let (results, outgoing) = (work.results.len(), self.cx.outgoing.len());
-                safe = SafePoint { operations, results, outgoing, alarm: self.cx.alarm };
+                safe = SafePoint { operations, results, outgoing, bytes, alarm: self.cx.alarm };
             } else {
                 failed =
                     stumbled.map(|(at, error)| (at, failure_of(batch[at].0, error))).or(failed);
@@ -194,7 +211,7 @@ impl<E: Entity> Execution<E> {
                 work.results.truncate(safe.results);
             }
         }
-        Ok(())
+        Ok(batch.len())
     }
 
     fn note_failure(&self, operation: &Operation, outcome: Outcome, work: &mut EntityWork) {
@@ -229,17 +246,25 @@ impl<E: Entity> Coroutine for Execution<E> {
             .collect();
         let (mut work, before) = (Box::<EntityWork>::default(), self.saved.clone());
         self.cx.now = now;
-        self.run_batch(&batch, &mut work)?;
+        let ran = self.run_batch(&batch, &mut work)?;
+        let next = batch.get(ran).and_then(|(next, _)| {
+            operations.iter().position(|operation| std::ptr::eq(&**operation, *next))
+        });
+        self.left_over = next.map_or(0, |next| operations.len() - next);
         let was_deleted = std::mem::take(&mut self.was_deleted);
         work.state = Some(self.saved.clone()).filter(|state| was_deleted || *state != before);
         (work.sends, work.alarm) = (self.cx.take_messages(), self.cx.alarm.take());
         Ok(Produced::Entity(work))
     }
 
+    fn left_over(&self) -> usize {
+        self.left_over
+    }
+
     fn memory(&self) -> usize {
         // A decoded value is taken to be a few times as large as its JSON.
         size_of::<Self>()
             + 3 * self.saved.len()
-            + self.cx.outgoing.capacity() * size_of::<super::context::Outgoing>()
+            + self.cx.outgoing.capacity() * size_of::<Outgoing>()
     }
 }

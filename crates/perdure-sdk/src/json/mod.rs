@@ -118,19 +118,30 @@ impl Shape {
     }
 }
 
-/// serde_json checks a `RawValue` for everything but this.
-fn depth_of(json: &str) -> usize {
-    let (mut bytes, mut is_text, mut depth, mut deepest) = (json.bytes(), false, 0, 0);
-    while let Some(byte) = bytes.next() {
+/// serde_json checks a `RawValue` for neither its depth nor half a surrogate pair, and would refuse
+/// both when it reads the value.
+fn depth_of(json: &str) -> serde_json::Result<usize> {
+    let (mut bytes, mut depth, mut deepest) = (json.bytes().enumerate(), 0, 0);
+    while let Some((start, byte)) = bytes.next() {
         match byte {
-            b'"' => is_text = !is_text,
-            b'\\' => _ = bytes.next(),
-            b'[' | b'{' if !is_text => (depth, deepest) = (depth + 1, deepest.max(depth + 1)),
-            b']' | b'}' if !is_text => depth -= 1,
+            b'[' | b'{' => (depth, deepest) = (depth + 1, deepest.max(depth + 1)),
+            b']' | b'}' => depth -= 1,
+            b'"' => {
+                let mut has_code = false;
+                while let Some((end, byte)) = bytes.find(|(_, byte)| matches!(byte, b'"' | b'\\')) {
+                    if byte == b'"' {
+                        has_code
+                            .then(|| serde_json::from_str::<String>(&json[start..=end]))
+                            .transpose()?;
+                        break;
+                    }
+                    has_code |= matches!(bytes.next(), Some((_, b'u')));
+                }
+            }
             _ => {}
         }
     }
-    deepest
+    Ok(deepest)
 }
 
 impl Formatter for &mut Shape {
@@ -144,10 +155,7 @@ impl Formatter for &mut Shape {
         writer: &mut W,
         json: &str,
     ) -> io::Result<()> {
-        // Each level takes two bytes, so a short one cannot be too deep.
-        if self.depth + json.len() / 2 >= MAX_JSON_DEPTH {
-            Shape::check_depth(self.depth + depth_of(json))?;
-        }
+        Shape::check_depth(self.depth + depth_of(json)?)?;
         writer.write_all(json.as_bytes())
     }
 

@@ -24,7 +24,7 @@ use crate::Result;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 
 /// After this long without a connection, or frozen, a receipt may be gone: the server keeps one for
-/// twice as long.
+/// twice as long. And a run may have finished and been removed.
 const RESENT_WITHIN: Duration = Duration::from_secs(300);
 
 pub(crate) struct Connection {
@@ -50,6 +50,26 @@ struct Pending {
     reply: Reply,
     times_sent: u32,
     is_too_old_to_resend: bool,
+    /// Since when it has waited for a connection.
+    stuck_since: Option<Instant>,
+}
+
+impl Pending {
+    /// An earlier copy of one that was sent again may still be on its way, so its receipt must stay.
+    fn confirmation(&self) -> Option<FromClient> {
+        let FromClient::Request(_, run, Ask::Send(letter)) = &self.item else { return None };
+        Some(FromClient::Received(run.clone(), letter.receipt.filter(|_| self.times_sent == 1)?))
+    }
+
+    fn changes_something(&self) -> bool {
+        matches!(
+            self.item,
+            FromClient::Request(
+                ..,
+                Ask::Start { .. } | Ask::Send(_) | Ask::Resume { .. } | Ask::Purge { .. }
+            )
+        )
+    }
 }
 
 impl Connection {
@@ -116,7 +136,9 @@ impl Requests {
         while self.sweeps.poll_tick(context).is_ready() {
             self.note_time();
             let abandoned = self.unanswered.extract_if(.., |_, pending| pending.reply.is_closed());
-            wire.queue(abandoned.map(|(id, _)| FromClient::Withdrawn(id)));
+            for (id, pending) in abandoned {
+                wire.queue([FromClient::Withdrawn(id)].into_iter().chain(pending.confirmation()));
+            }
         }
         while let Poll::Ready(input) = self.inputs.poll_recv(context) {
             let Some(input) = input else { return Poll::Ready(Ok(())) };
@@ -125,7 +147,7 @@ impl Requests {
         while self.unanswered.len() < MAX_UNANSWERED
             && let Some((id, mut pending)) = self.unsent.pop_front()
         {
-            pending.times_sent += 1;
+            (pending.times_sent, pending.stuck_since) = (pending.times_sent + 1, None);
             wire.queue([pending.item.clone()]);
             self.unanswered.insert(id, pending);
         }
@@ -147,51 +169,34 @@ impl Requests {
                 }
                 (FromClient::Request(self.next_id, run, ask), reply)
             }
+            // This connection says so itself, of a request that it has sent only once.
+            Input::Received(..) => return,
             Input::Command(command, reply) => (FromClient::Command(self.next_id, command), reply),
             _ => unreachable!("a client sends only requests and commands"),
         };
         self.unsent.push_back((
             self.next_id,
-            Pending { item, reply, times_sent: 0, is_too_old_to_resend: false },
+            Pending { item, reply, times_sent: 0, is_too_old_to_resend: false, stuck_since: None },
         ));
     }
 
     fn settle(
         &mut self,
         id: RequestId,
-        mut answer: Result<Answer, Refusal>,
+        answer: Result<Answer, Refusal>,
         wire: &mut Wire<FromClient>,
     ) {
-        let Some(Pending { item, reply, times_sent, .. }) = self.unanswered.remove(&id) else {
-            return;
-        };
-        match item {
-            // An earlier copy of one that was sent again may still be on its way, so its receipt must stay.
-            FromClient::Request(_, run, Ask::Send(letter))
-                if times_sent == 1 && letter.receipt != letter.request =>
-            {
-                wire.queue(letter.receipt.map(|receipt| FromClient::Received(run, receipt)));
-            }
-            FromClient::Request(.., Ask::Purge { .. })
-                if times_sent > 1 && matches!(answer, Err(Refusal::NotFound)) =>
-            {
-                answer = Ok(Answer::Done)
-            }
-            _ => {}
-        }
-        let _ = reply.send(answer);
+        let Some(pending) = self.unanswered.remove(&id) else { return };
+        wire.queue(pending.confirmation());
+        let _ = pending.reply.send(answer);
     }
 
     fn note_time(&mut self) {
         let before = std::mem::replace(&mut self.awake_at, SystemTime::now());
         if self.awake_at.duration_since(before).is_ok_and(|gap| gap > RESENT_WITHIN) {
-            let is_message = |pending: &&mut Pending| {
-                matches!(pending.item, FromClient::Request(.., Ask::Send(_)))
-            };
             self.unanswered
                 .values_mut()
-                .filter(is_message)
-                .for_each(|pending| pending.is_too_old_to_resend = true);
+                .for_each(|pending| pending.is_too_old_to_resend = pending.changes_something());
         }
     }
 
@@ -201,45 +206,57 @@ impl Requests {
         address: &Address,
         patience: Duration,
     ) -> Option<Wire<FromClient>> {
-        loop {
+        let mut backoff = Backoff::default();
+        // Even the first try waits a little, or a server that drops every connection would be hammered.
+        backoff.next_wait();
+        while !self.inputs.is_closed() {
             if self.unanswered.is_empty() && self.unsent.is_empty() {
                 let input = self.inputs.recv().await?;
                 self.accept(input);
+                backoff = Backoff::default();
             }
-            let refusal = match self.dial(address, patience).await {
+            self.note_waiting();
+            tokio::time::sleep(backoff.next_wait()).await;
+            match address.dial(Role::Client).await {
                 Ok(wire) => {
                     self.prepare_to_resend();
                     return Some(wire);
                 }
-                Err(DialError::Denied(why)) => Refusal::Denied(why),
-                Err(error) => Refusal::Unavailable(error.to_string()),
-            };
-            while let Ok(input) = self.inputs.try_recv() {
-                self.accept(input);
+                Err(DialError::Unreachable(why)) => {
+                    self.give_up(patience, &Refusal::Unavailable(why))
+                }
+                Err(DialError::Unfit(why)) => {
+                    self.give_up(Duration::ZERO, &Refusal::Unavailable(why))
+                }
+                Err(DialError::Denied(why)) => self.give_up(Duration::ZERO, &Refusal::Denied(why)),
             }
-            for (_, pending) in
-                std::mem::take(&mut self.unanswered).into_iter().chain(self.unsent.drain(..))
-            {
-                let _ = pending.reply.send(Err(refusal.clone()));
-            }
+        }
+        None
+    }
+
+    fn note_waiting(&mut self) {
+        while let Ok(input) = self.inputs.try_recv() {
+            self.accept(input);
+        }
+        let now = Instant::now();
+        for pending in
+            self.unanswered.values_mut().chain(self.unsent.iter_mut().map(|(_, pending)| pending))
+        {
+            pending.stuck_since.get_or_insert(now);
         }
     }
 
-    async fn dial(
-        &self,
-        address: &Address,
-        patience: Duration,
-    ) -> Result<Wire<FromClient>, DialError> {
-        let (began, mut backoff) = (Instant::now(), Backoff::default());
-        // Even the first try waits a little, or a server that drops every connection would be hammered.
-        backoff.next_wait();
-        loop {
-            tokio::time::sleep(backoff.next_wait()).await;
-            match address.dial(Role::Client).await {
-                Err(DialError::Unreachable(_))
-                    if began.elapsed() < patience && !self.inputs.is_closed() => {}
-                dialled => return dialled,
-            }
+    /// Those that have waited longest come first.
+    fn give_up(&mut self, patience: Duration, refusal: &Refusal) {
+        let is_over = |pending: &Pending| {
+            pending.stuck_since.is_some_and(|since| since.elapsed() >= patience)
+        };
+        let unsent =
+            std::iter::from_fn(|| self.unsent.pop_front_if(|(_, pending)| is_over(pending)));
+        for (_, pending) in
+            self.unanswered.extract_if(.., |_, pending| is_over(pending)).chain(unsent)
+        {
+            let _ = pending.reply.send(Err(refusal.clone()));
         }
     }
 

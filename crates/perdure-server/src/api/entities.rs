@@ -1,15 +1,20 @@
 //! Entities, by the name of their type and their key.
 
+use std::time::Duration;
+
 use axum::Json;
+use http::StatusCode;
 use perdure_core::limits::MAX_PAGE_ROWS;
-use perdure_sdk::Request;
+use perdure_sdk::{AnyEntity, Request};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::input::{Body, Idempotency, Path, Query};
+use super::input::{Body, Idempotency, Path, Query, Wait};
 use super::{Answer, ApiError, Done, done};
 use crate::access::{Actor, Operator, Reader};
 use crate::views::{EntityKeys, EntityStatus, Returned, Value};
+
+const STATUS_WITHIN: Duration = Duration::from_secs(1);
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -55,33 +60,60 @@ pub(super) async fn entity_status(
 /// Removes an entity's state.
 #[utoipa::path(
     delete, path = "/v1/entities/{type}/{key}", tag = "entities",
-    params(("type" = String, Path), ("key" = String, Path)),
+    params(("type" = String, Path), ("key" = String, Path), Wait),
     responses((status = 204, description = "It is gone.")),
 )]
 pub(super) async fn delete_entity(
     Operator(client): Operator,
     Path((name, key)): Path<(String, String)>,
+    Query(wait): Query<Wait>,
 ) -> Done {
-    done(client.entity(&name, &key).delete().await)
+    let entity = client.entity(&name, &key);
+    within(&wait, &entity, entity.delete()).await.map(|()| StatusCode::NO_CONTENT)
 }
 
-/// Calls an operation with the body as its input, and waits for its result.
+/// Calls an operation with the body as its input, and waits for its result, by default for 30 seconds.
 #[utoipa::path(
     post, path = "/v1/entities/{type}/{key}/ask/{operation}", tag = "entities",
-    params(("type" = String, Path), ("key" = String, Path), ("operation" = String, Path), Idempotency),
+    params(("type" = String, Path), ("key" = String, Path), ("operation" = String, Path), Wait, Idempotency),
     request_body = Value,
     responses((status = 200, description = "It has run.", body = Returned)),
 )]
 pub(super) async fn ask_entity(
     Actor(client): Actor,
     Path((name, key, operation)): Path<(String, String, String)>,
+    Query(wait): Query<Wait>,
     idempotency: Idempotency,
     body: Body<Value>,
 ) -> Answer<Returned> {
-    let call = client.entity(&name, &key).ask(&operation, &body.value);
-    Ok(Json(Returned {
-        result: idempotency.request_id(&operation).iter().fold(call, Request::request_id).await?,
-    }))
+    let entity = client.entity(&name, &key);
+    let call = idempotency
+        .request_id(&operation)
+        .iter()
+        .fold(entity.ask(&operation, &body.value), Request::request_id);
+    Ok(Json(Returned { result: within(&wait, &entity, call).await? }))
+}
+
+async fn within<T>(
+    wait: &Wait,
+    entity: &AnyEntity,
+    operation: impl Future<Output = perdure_sdk::Result<T>>,
+) -> Result<T, ApiError> {
+    if let Ok(result) = tokio::time::timeout(wait.or_default(), operation).await {
+        return Ok(result?);
+    }
+    let status = tokio::time::timeout(STATUS_WITHIN, entity.status::<Value>())
+        .await
+        .ok()
+        .and_then(Result::ok)
+        .unwrap_or_default();
+    let why = match status.holder {
+        _ if status.needs_worker => ", since no worker has the entity's type".into(),
+        Some(holder) => format!(", since run {holder:?} has the entity locked"),
+        None => String::new(),
+    };
+    let message = format!("the operation has not finished in time{why}; it may still run");
+    Err(ApiError::new(StatusCode::GATEWAY_TIMEOUT, "timed_out", message))
 }
 
 /// Sends an operation one way, with the body as its input.

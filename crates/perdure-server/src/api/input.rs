@@ -10,6 +10,7 @@ use http::request::Parts;
 use http_body_util::BodyExt;
 use perdure_core::limits::{MAX_PAYLOAD_BYTES, check_id};
 use perdure_sdk::Sending;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout_at};
@@ -17,6 +18,7 @@ use utoipa::IntoParams;
 
 use super::ApiError;
 use crate::Shared;
+use crate::views::Span;
 
 /// A payload, and room for what is around it.
 const MAX_BODY_BYTES: usize = MAX_PAYLOAD_BYTES + (64 << 10);
@@ -147,6 +149,21 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
         query
             .map(Self)
             .map_err(|error| ApiError::invalid(format!("the query does not fit: {error}")))
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Wait {
+    /// How long to wait for it to finish, as in `30s`.
+    #[param(value_type = Option<String>)]
+    pub wait: Option<Span>,
+}
+
+impl Wait {
+    pub fn or_default(&self) -> Duration {
+        self.wait.map_or(Duration::from_secs(30), |Span(wait)| wait)
     }
 }
 

@@ -84,6 +84,7 @@ fn routes() -> OpenApiRouter<Arc<Shared>> {
 pub(crate) fn router() -> Router<Arc<Shared>> {
     static DOCUMENT: LazyLock<utoipa::openapi::OpenApi> = LazyLock::new(document);
     Router::from(routes())
+        .merge(crate::native::router())
         .route("/openapi.json", get(async || Json(&*DOCUMENT)))
         .fallback(async || {
             ApiError::new(

@@ -9,12 +9,10 @@ use serde::Deserialize;
 use tokio::time::timeout;
 use utoipa::{IntoParams, ToSchema};
 
-use super::input::{Body, Idempotency, Path, Query};
+use super::input::{Body, Idempotency, Path, Query, Wait};
 use super::{Answer, ApiError, Done, done};
 use crate::access::{Actor, Operator, Reader};
 use crate::views::{Journal, Moment, Outcome, Progress, RunOptions, RunStatus, Span, Value};
-
-const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 
 type Ended = Result<(StatusCode, Json<Outcome>), ApiError>;
 
@@ -46,15 +44,6 @@ pub(super) struct NewRun {
 struct NewSignal {
     name: String,
     value: Option<Value>,
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Wait {
-    /// How long to wait for the run to finish, as in `30s`.
-    #[param(value_type = Option<String>)]
-    wait: Option<Span>,
 }
 
 impl NewRun {
@@ -130,9 +119,9 @@ fn ended(outcome: Outcome) -> Ended {
 pub(super) async fn run_result(
     Reader(client): Reader,
     Path(id): Path<String>,
-    Query(Wait { wait }): Query<Wait>,
+    Query(wait): Query<Wait>,
 ) -> Ended {
-    ended(Outcome::within(&client, id, wait.map_or(DEFAULT_WAIT, |Span(wait)| wait)).await?)
+    ended(Outcome::within(&client, id, wait.or_default()).await?)
 }
 
 /// Tells where a run stands.

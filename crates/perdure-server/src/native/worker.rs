@@ -77,16 +77,12 @@ impl Drop for Inlet {
 fn is_small(order: &Order) -> bool {
     let bytes = match order {
         Order::Attempt(attempt) if attempt.progress.is_none() => attempt.input.len(),
-        Order::Turn(turn) if turn.deliveries.len() <= 4 => {
-            let of_deliveries = turn.deliveries.iter().map(|delivery| {
-                if let Delivery::Errand(errand) = delivery {
-                    errand.operation.payload_bytes()
-                } else {
-                    delivery.payload_bytes()
-                }
-            });
-            of_deliveries.chain(turn.opening.as_ref().map(|opening| opening.0.input.len())).sum()
-        }
+        Order::Turn(turn) if turn.deliveries.len() <= 4 => turn
+            .deliveries
+            .iter()
+            .map(Delivery::size)
+            .chain(turn.opening.as_ref().map(|opening| opening.0.input.len()))
+            .sum(),
         _ => return false,
     };
     bytes <= SMALL_BYTES

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
-use jiff::Timestamp;
+use jiff::{SpanRelativeTo, Timestamp};
 use perdure_sdk::{Error, ErrorKind};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
@@ -67,8 +67,12 @@ impl FromStr for Span {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        humantime::parse_duration(text.trim()).map(Self).map_err(|_| {
-            format!("{text:?} is not a length of time with its unit, like 500ms, 30s or 2h")
+        let span = text.trim().parse::<jiff::Span>().ok();
+        let duration = span.and_then(|span| {
+            span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()
+        });
+        duration.map(Self).ok_or_else(|| {
+            format!("{text:?} is not a length of time with its unit, like 500ms, 30s, 2h or 90d")
         })
     }
 }

@@ -44,8 +44,9 @@ async fn every_operation_needs_a_token_of_its_scope() {
         assert!(operation.description["security"].is_array(), "{line}");
         let bare = site.ask(&line).await;
         assert_eq!(bare.headers["www-authenticate"], "Bearer", "{line}");
-        bare.is_refused(401, "needs a bearer token");
-        let refused = ask(&site, "secret-that-is-wrong", &line).await.is_refused(401, "not known");
+        bare.expect_refusal(401, "needs a bearer token");
+        let refused =
+            ask(&site, "secret-that-is-wrong", &line).await.expect_refusal(401, "not known");
         assert!(!refused.to_string().contains("secret-"));
         for (secret, scope) in SCOPES {
             let reply = ask(&site, secret, &line).await;
@@ -85,6 +86,8 @@ async fn the_native_protocol_has_the_same_scopes() {
 
     for (secret, scope) in SCOPES {
         let client = Client::connect(site.url()).token(secret).await.unwrap();
+        // A purge looks for its run first.
+        site.engine.promise::<u8>("kept").await.unwrap();
         let (counter, backup) = (client.entity("Counter", "x"), tempfile::tempdir().unwrap());
         let check = |needed: Scope, results: &[Result<()>]| {
             for (number, result) in results.iter().enumerate() {
@@ -131,7 +134,7 @@ async fn the_native_protocol_has_the_same_scopes() {
                 client.terminate("x", "why").await,
                 client.suspend("x").await,
                 client.resume("x").await,
-                client.purge("x").await,
+                client.purge("kept").await,
                 client.checkpoint().await,
                 client.backup(&backup).await,
                 counter.delete().await,
@@ -144,9 +147,11 @@ async fn the_native_protocol_has_the_same_scopes() {
 #[tokio::test]
 async fn a_token_stays_in_its_namespace() {
     let site = guarded().await;
+    let (_, code) = app::builder().split();
+    let _worker = code.connect(site.url()).token(SHOP).namespace("shop").await.unwrap();
     site.engine.run("same", app::twice, 1).await.unwrap();
     site.engine.ask(Counter::entity("a").add(1)).await.unwrap();
-    ask(&site, SHOP, "GET /v1/runs/same").await.is_refused(404, "same");
+    ask(&site, SHOP, "GET /v1/runs/same").await.expect_refusal(404, "same");
     ask(&site, SHOP, "GET /v1/entities/Counter").await.is(200, json!({ "keys": [] }));
     let run = r#"POST /v1/runs?wait=1m {"function": "twice", "id": "same", "input": 5}"#;
     ask(&site, SHOP, run).await.is(200, json!({ "result": 10 }));
@@ -158,12 +163,12 @@ async fn a_token_stays_in_its_namespace() {
         site.ask_with(&headers, "GET /v1/runs/same").await
     };
     for other in ["default", "Shop", "", "shop2", "é"] {
-        named(SHOP, other).await.is_refused(403, "`shop`");
+        named(SHOP, other).await.expect_refusal(403, "`shop`");
     }
     named(READ, "shop").await.is(200, json!({ "result": 10 }));
     named(READ, "default").await.is(200, json!({ "result": 2 }));
     for invalid in ["", "a b", "é"] {
-        named(READ, invalid).await.is_refused(400, "a namespace is");
+        named(READ, invalid).await.expect_refusal(400, "a namespace is");
     }
 
     assert_error(Client::connect(site.url()).token(SHOP).await, ErrorKind::Denied, "`shop`");
@@ -179,8 +184,7 @@ async fn a_token_stays_in_its_namespace() {
         ErrorKind::Denied,
         "every namespace",
     );
-    let _worker =
-        Worker::builder().connect(site.url()).token(SHOP).namespace("shop").await.unwrap();
+
     assert_eq!(
         (shop.workers().await.unwrap().len(), site.engine.workers().await.unwrap().len()),
         (1, 0)

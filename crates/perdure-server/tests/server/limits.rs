@@ -63,24 +63,24 @@ async fn a_payload_may_be_as_large_as_its_limit() {
     let send = async |length| {
         site.send("POST", "/v1/promises/p/resolve", &[], string(length).as_bytes()).await
     };
-    send((64 << 20) + 1).await.is_refused(400, "64 MiB");
-    send(64 << 20).await.is_done();
+    send((64 << 20) + 1).await.expect_refusal(400, "64 MiB");
+    send(64 << 20).await.expect_done();
 }
 
 #[tokio::test]
-async fn deep_nesting_is_refused() {
+async fn deep_nesting_expect_refusal() {
     let site = Site::new().await;
     let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
     for depth in [128, 1_000_000] {
         let run = format!(r#"POST /v1/runs {{"function": "f", "input": {}}}"#, nested(depth));
-        site.ask(&run).await.is_refused(400, "128");
+        site.ask(&run).await.expect_refusal(400, "128");
         for verb in ["resolve", "reject"] {
             site.ask(&format!("POST /v1/promises/p/{verb} {}", nested(depth)))
                 .await
-                .is_refused(400, "128");
+                .expect_refusal(400, "128");
         }
     }
-    site.ask(&format!("POST /v1/promises/p/resolve {}", nested(127))).await.is_done();
+    site.ask(&format!("POST /v1/promises/p/resolve {}", nested(127))).await.expect_done();
     site.engine.result::<serde_json::Value>("p").await.unwrap();
 }
 
@@ -88,7 +88,8 @@ async fn deep_nesting_is_refused() {
 async fn a_refusal_does_not_repeat_a_large_body() {
     let site = Site::new().await;
     let run = json!({ "function": "twice", "after": "é".repeat(100_000) });
-    let refused = site.ask(&format!("POST /v1/runs {run}")).await.is_refused(400, "with its unit");
+    let refused =
+        site.ask(&format!("POST /v1/runs {run}")).await.expect_refusal(400, "with its unit");
     assert!(refused.to_string().len() < 4096);
 }
 
@@ -104,8 +105,8 @@ async fn stalled_webhooks_take_no_room_from_other_requests() {
     // The one that finds no room is answered, or reset for what it has left unread.
     let (answer, _, stalled) = futures_util::future::select_all(stalled).await;
     assert!(answer.is_empty() || answer.contains("limit of 32 MiB"), "{answer}");
-    site.ask(&format!("POST /v1/promises/p/resolve {large}{large}")).await.is_done();
-    site.ask("POST /hooks/x 1").await.is_refused(404, "no promise");
+    site.ask(&format!("POST /v1/promises/p/resolve {large}{large}")).await.expect_done();
+    site.ask("POST /hooks/x 1").await.expect_refusal(404, "no promise");
     drop(stalled);
 }
 
@@ -116,8 +117,8 @@ async fn connections_past_the_limit_are_told_so() {
     let seated = (site.client().await, site.client().await);
     let refused = site.ask("GET /v1/runs").await;
     assert_eq!(refused.headers["retry-after"], "1");
-    refused.is_refused(503, "limit of 2 connections");
-    get(&site, &mut connect_http2(&site).await, "/v1/runs").await.is_refused(503, "limit of 2");
+    refused.expect_refusal(503, "limit of 2 connections");
+    get(&site, &mut connect_http2(&site).await, "/v1/runs").await.expect_refusal(503, "limit of 2");
     assert_error(
         Client::connect(site.url()).await,
         ErrorKind::Unavailable,
@@ -161,4 +162,12 @@ async fn http2_may_wait_for_long_but_not_be_idle() {
     let replies = tokio::join!(get(&site, &mut sender, path), site.ask(&line));
     assert_eq!((replies.0.status, replies.1.status), (202, 202));
     until("the idle connection to end", async || sender.is_closed()).await;
+}
+
+#[tokio::test]
+async fn half_a_surrogate_pair_is_refused_and_a_whole_one_kept() {
+    let site = Site::new().await;
+    site.ask(r#"POST /v1/promises/p/resolve ["\\", "[\ud83d"]"#).await.expect_refusal(400, "JSON");
+    site.ask(r#"POST /v1/promises/p/resolve ["\\", "[\ud83d\ude00"]"#).await.expect_done();
+    site.ask("GET /v1/runs/p").await.is(200, serde_json::json!({ "result": ["\\", "[😀"] }));
 }

@@ -131,8 +131,7 @@ async fn every_operation_takes_nonsense() {
         site.ask(r#"POST /v1/runs {"function": "collect", "id": "a"}"#).await;
         for operation in site.document.operations() {
             let mut path = operation.path_with(|name| match name {
-                // An operation on any other type would rightly wait for a worker.
-                "type" => "Counter".into(),
+                "type" if random.u8(..4) > 0 => "Counter".into(),
                 "id" if random.bool() => "a".into(),
                 _ => escaped(&text(random)),
             });
@@ -156,7 +155,11 @@ async fn every_operation_takes_nonsense() {
             }
             let headers: Vec<_> = headers.iter().map(|(name, value)| (*name, &value[..])).collect();
             let reply = site.send(&operation.method, &path, &headers, &body).await;
-            assert!(reply.status < 500, "seed {seed}, {path}, {}: {reply:?}", body.escape_ascii());
+            assert!(
+                reply.status < 500 || reply.status == 504,
+                "seed {seed}, {path}, {}: {reply:?}",
+                body.escape_ascii()
+            );
         }
         for id in site.engine.schedules().await.unwrap() {
             site.engine.delete_schedule(id).await.unwrap();
@@ -169,7 +172,7 @@ async fn every_operation_takes_nonsense() {
 #[tokio::test]
 async fn any_length_of_wait_is_taken() {
     let (site, panics) = (Site::new().await, watch_panics());
-    site.ask("POST /v1/promises/p/resolve 1").await.is_done();
+    site.ask("POST /v1/promises/p/resolve 1").await.expect_done();
     for wait in TEXTS {
         let reply = site.ask(&format!("GET /v1/runs/p/result?wait={}", escaped(wait))).await;
         assert!([200, 400].contains(&reply.status), "{wait}: {reply:?}");

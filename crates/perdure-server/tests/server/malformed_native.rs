@@ -324,7 +324,7 @@ async fn site_with_bystanders() -> Site {
 
 async fn assert_unharmed(site: Site) {
     site.ask("GET /v1/count").await.is(200, json!({ "count": 1 }));
-    site.ask("POST /v1/runs/a/signals/number 0").await.is_done();
+    site.ask("POST /v1/runs/a/signals/number 0").await.expect_done();
     site.ask("GET /v1/runs/a/result").await.is(200, json!({ "result": [] }));
     site.ask("POST /v1/entities/Counter/a/ask/add 0").await.is(200, json!({ "result": 5 }));
     site.still_serves_and_verifies().await;

@@ -90,26 +90,26 @@ async fn another_version_of_the_protocol_is_refused_by_name() {
     };
     offering("perdure.0")
         .await
-        .is_refused(400, &format!("{VERSION:?}, and the other end \"perdure.0\""));
+        .expect_refusal(400, &format!("{VERSION:?}, and the other end \"perdure.0\""));
     let accepted = offering(&format!("perdure.999, {VERSION}")).await;
     assert_eq!(
         (accepted.status, accepted.headers["sec-websocket-protocol"].as_bytes()),
         (101, VERSION.as_bytes())
     );
-    site.ask("GET /native/client").await.is_refused(400, "no WebSocket handshake");
-    site.ask("POST /native/client").await.is_refused(405, "POST");
+    site.ask("GET /native/client").await.expect_refusal(400, "no WebSocket handshake");
+    site.ask("POST /native/client").await.expect_refusal(405, "POST");
 }
 
 #[tokio::test]
 async fn an_engine_that_takes_no_workers_says_so() {
     let site = Site::of(app::builder(), options()).await;
     assert_error(Worker::builder().connect(site.url()).await, ErrorKind::Invalid, "accept_workers");
-    site.ask(r#"POST /v1/runs {"function": "typo"}"#).await.is_refused(400, "typo");
+    site.ask(r#"POST /v1/runs {"function": "typo"}"#).await.expect_refusal(400, "typo");
     assert_eq!(site.client().await.run("a", app::twice, 1).await.unwrap(), 2);
 }
 
 #[tokio::test]
-async fn a_request_for_another_namespace_or_kind_is_refused() {
+async fn a_request_for_another_namespace_or_kind_expect_refusal() {
     let site = Site::new().await;
     site.start("a", "collect").await;
     let mut socket = open(&site, "client", &[("perdure-namespace", "wild")]).await;
@@ -172,4 +172,16 @@ async fn what_is_no_message_ends_the_connection() {
         }
     }
     site.still_serves_and_verifies().await;
+}
+
+#[tokio::test]
+async fn a_client_of_a_stopped_engine_is_told_so() {
+    let directory = tempfile::tempdir().unwrap();
+    let engine = perdure::Engine::builder().open(&directory).await.unwrap();
+    let options = perdure::server::Options::new().listen("127.0.0.1:0");
+    let server = perdure::server::Server::start(&engine, options).await.unwrap();
+    let client =
+        perdure::Client::connect(server.url()).patience(std::time::Duration::ZERO).await.unwrap();
+    engine.shutdown().await.unwrap();
+    assert_eq!(client.status("a").await.unwrap_err().kind(), perdure::ErrorKind::Unavailable);
 }

@@ -31,7 +31,22 @@ macro_rules! parts {
     };
 }
 
-parts!(starts bad_starts endings control signals promises standalone_promises lists entities schedules idempotency service);
+parts!(starts bad_starts endings control signals promises standalone_promises lists entities schedules idempotency absent_workers webhook service);
+
+async fn absent_workers(site: &Site) {
+    for request in [
+        "POST /v1/entities/Absent/a/ask/add?wait=200ms 1",
+        "DELETE /v1/entities/Absent/a?wait=200ms",
+    ] {
+        site.ask(request).await.expect_refusal(504, "no worker has the entity's type");
+    }
+}
+
+async fn webhook(site: &Site) {
+    site.engine.start("hooked", crate::app::hooked, ()).await.unwrap();
+    let urls: [String; 2] = site.engine.follow("hooked").next().await.unwrap().unwrap();
+    site.ask(&format!("POST {} 1", urls[0].strip_prefix(site.url()).unwrap())).await.expect_done();
+}
 
 async fn starts(site: &Site) {
     let run = r#"{"function": "twice", "id": "a/b é", "input": 4, "tags": ["x"], "tenant": "t", "priority": -1}"#;
@@ -44,7 +59,7 @@ async fn starts(site: &Site) {
     let status = json!({ "function": "twice", "version": 1, "tags": ["x"], "input_preview": "4", "result": 8 });
     site.ask(&format!("GET {path}")).await.is(200, status);
     let other = r#"POST /v1/runs {"function": "twice", "id": "a/b é", "input": 5}"#;
-    site.ask(other).await.is_refused(409, "input");
+    site.ask(other).await.expect_refusal(409, "input");
 
     let unnamed = "POST /v1/runs?wait=1m \u{feff}{\"function\": \"twice\",\r\n\"input\": 1}\r\n";
     let first = site.ask(unnamed).await.is(200, json!({ "result": 2 }));
@@ -84,16 +99,16 @@ async fn bad_starts(site: &Site) {
         (r#"{"function": "twice", "at": "2030-01-01T00:00Z", "after": "1s"}"#, "either"),
         (&long_id, "1 KiB"),
     ] {
-        let refused = site.ask(&format!("POST /v1/runs {body}")).await.is_refused(400, words);
+        let refused = site.ask(&format!("POST /v1/runs {body}")).await.expect_refusal(400, words);
         assert_eq!(refused["error"]["kind"], "invalid");
     }
-    site.ask("POST /v1/runs?wait=5 {}").await.is_refused(400, "with its unit");
-    site.ask("POST /v1/runs?timeout=5s {}").await.is_refused(400, "`timeout`");
-    site.ask("GET /v1/runs/%ff").await.is_refused(400, "UTF-8");
+    site.ask("POST /v1/runs?wait=5 {}").await.expect_refusal(400, "with its unit");
+    site.ask("POST /v1/runs?timeout=5s {}").await.expect_refusal(400, "`timeout`");
+    site.ask("GET /v1/runs/%ff").await.expect_refusal(400, "UTF-8");
     for operation in site.document.operations().filter(|found| found.path.starts_with("/v1/runs/"))
     {
         let line = format!("{} {}", operation.method, operation.path_with(|_| "nobody".into()));
-        site.ask(&line).await.is_refused(404, "no run has the id \"nobody\"");
+        site.ask(&line).await.expect_refusal(404, "no run has the id \"nobody\"");
     }
 }
 
@@ -104,13 +119,13 @@ async fn endings(site: &Site) {
     site.ask("GET /v1/runs/no").await.is(200, failed);
 
     site.start("stuck", "broken").await;
-    let refused = site.ask("GET /v1/runs/stuck/result").await.is_refused(409, "on purpose");
+    let refused = site.ask("GET /v1/runs/stuck/result").await.expect_refusal(409, "on purpose");
     assert_eq!(refused["error"]["kind"], "parked");
     let status = site.ask("GET /v1/runs/stuck").await.is(200, json!({ "stage": "parked" }));
     assert!(status["parked"].as_str().unwrap().contains("on purpose"));
-    site.ask("POST /v1/runs/stuck/resume?accept_changes=true").await.is_done();
-    site.ask("POST /v1/runs/stuck/resume?accept_changes=maybe").await.is_refused(400, "query");
-    site.ask("POST /v1/runs/stuck/terminate").await.is_done();
+    site.ask("POST /v1/runs/stuck/resume?accept_changes=true").await.expect_done();
+    site.ask("POST /v1/runs/stuck/resume?accept_changes=maybe").await.expect_refusal(400, "query");
+    site.ask("POST /v1/runs/stuck/terminate").await.expect_done();
 }
 
 async fn control(site: &Site) {
@@ -120,19 +135,19 @@ async fn control(site: &Site) {
         json!({ "pending": [{ "waits_for": "signal", "name": "number" }] }),
     )
     .await;
-    site.ask("DELETE /v1/runs/held").await.is_refused(409, "has not finished");
-    site.ask("POST /v1/runs/held/suspend").await.is_done();
+    site.ask("DELETE /v1/runs/held").await.expect_refusal(409, "has not finished");
+    site.ask("POST /v1/runs/held/suspend").await.expect_done();
     site.ask("GET /v1/runs/held").await.is(200, json!({ "stage": "suspended" }));
-    site.ask("POST /v1/runs/held/resume").await.is_done();
-    site.ask("POST /v1/runs/held/cancel").await.is_done();
+    site.ask("POST /v1/runs/held/resume").await.expect_done();
+    site.ask("POST /v1/runs/held/cancel").await.expect_done();
     site.ask("GET /v1/runs/held/result").await.is(200, json!({ "stage": "cancelled" }));
-    site.ask("POST /v1/runs/held/suspend").await.is_refused(409, "finished");
-    site.ask("DELETE /v1/runs/held").await.is_done();
-    site.ask("GET /v1/runs/held").await.is_refused(404, "held");
+    site.ask("POST /v1/runs/held/suspend").await.expect_refusal(409, "finished");
+    site.ask("DELETE /v1/runs/held").await.expect_done();
+    site.ask("GET /v1/runs/held").await.expect_refusal(404, "held");
 
     site.start("ended", "collect").await;
-    site.ask(r#"POST /v1/runs/ended/terminate "why""#).await.is_refused(400, "`reason`");
-    site.ask(r#"POST /v1/runs/ended/terminate {"reason": "a test"}"#).await.is_done();
+    site.ask(r#"POST /v1/runs/ended/terminate "why""#).await.expect_refusal(400, "`reason`");
+    site.ask(r#"POST /v1/runs/ended/terminate {"reason": "a test"}"#).await.expect_done();
     let ended =
         site.ask("GET /v1/runs/ended/result").await.is(200, json!({ "stage": "terminated" }));
     assert!(ended["error"]["message"].as_str().unwrap().contains("a test"));
@@ -143,21 +158,21 @@ async fn signals(site: &Site) {
     site.start("quiet", "collect").await;
     site.ask("GET /v1/runs/quiet/progress").await.is(200, json!({ "progress": null }));
     site.ask(&format!("POST /v1/runs {}", with(1))).await.is(202, json!({}));
-    site.ask("POST /v1/runs/sum/signals/number 2").await.is_done();
+    site.ask("POST /v1/runs/sum/signals/number 2").await.expect_done();
     site.until("/v1/runs/sum/progress", json!({ "progress": 2 })).await;
-    site.ask(r#"POST /v1/runs/sum/signals/number "three""#).await.is_refused(400, "wrong type");
-    site.ask("POST /v1/runs/sum/signals/number three").await.is_refused(400, "not JSON");
+    site.ask(r#"POST /v1/runs/sum/signals/number "three""#).await.expect_refusal(400, "wrong type");
+    site.ask("POST /v1/runs/sum/signals/number three").await.expect_refusal(400, "not JSON");
 
     let journal = site.ask("GET /v1/runs/sum/journal").await.is(200, json!({ "next": null }));
     let entries = journal["entries"].as_array().unwrap();
     assert!(entries.iter().any(|entry| entry["kind"] == "signal" && entry["target"] == "number"));
     assert!(entries.iter().any(|entry| entry["event"] == "settled" && entry["result"] == 2));
-    site.ask("GET /v1/runs/sum/journal?after=x").await.is_refused(400, "`next`");
+    site.ask("GET /v1/runs/sum/journal?after=x").await.expect_refusal(400, "`next`");
 
     site.ask(&format!("POST /v1/runs?wait=1m {}", with(0)))
         .await
         .is(200, json!({ "result": [1, 2] }));
-    site.ask("POST /v1/runs/sum/signals/number 4").await.is_refused(409, "finished");
+    site.ask("POST /v1/runs/sum/signals/number 4").await.expect_refusal(409, "finished");
 }
 
 async fn promises(site: &Site) {
@@ -165,33 +180,35 @@ async fn promises(site: &Site) {
         site.start(id, "approve").await;
         site.until(&format!("/v1/runs/{id}"), json!({ "pending_count": 1 })).await;
     }
-    site.ask("POST /v1/runs/yes/promises/approval/resolve 1").await.is_refused(400, "wrong type");
-    site.ask("POST /v1/runs/yes/promises/approval/resolve true").await.is_done();
+    site.ask("POST /v1/runs/yes/promises/approval/resolve 1")
+        .await
+        .expect_refusal(400, "wrong type");
+    site.ask("POST /v1/runs/yes/promises/approval/resolve true").await.expect_done();
     site.ask("GET /v1/runs/yes/result").await.is(200, json!({ "result": true }));
-    site.ask("POST /v1/runs/yes/promises/approval/resolve false").await.is_refused(409, "yes");
-    site.ask(r#"POST /v1/runs/never/promises/approval/reject {"code": 3}"#).await.is_done();
+    site.ask("POST /v1/runs/yes/promises/approval/resolve false").await.expect_refusal(409, "yes");
+    site.ask(r#"POST /v1/runs/never/promises/approval/reject {"code": 3}"#).await.expect_done();
     site.ask("GET /v1/runs/never/result")
         .await
         .is(200, json!({ "error": { "value": { "code": 3 } } }));
 }
 
 async fn standalone_promises(site: &Site) {
-    site.ask("PUT /v1/promises/p").await.is_done();
+    site.ask("PUT /v1/promises/p").await.expect_done();
     site.ask("GET /v1/runs/p")
         .await
         .is(200, json!({ "stage": "pending", "function": "", "version": null }));
-    site.ask("POST /v1/promises/p/resolve [1]").await.is_done();
-    site.ask("POST /v1/promises/p/reject 2").await.is_refused(409, "already");
+    site.ask("POST /v1/promises/p/resolve [1]").await.expect_done();
+    site.ask("POST /v1/promises/p/reject 2").await.expect_refusal(409, "already");
     site.ask("GET /v1/runs/p/result").await.is(200, json!({ "result": [1] }));
-    site.ask(r#"POST /v1/promises/q/reject "no""#).await.is_done();
+    site.ask(r#"POST /v1/promises/q/reject "no""#).await.expect_done();
     site.ask("GET /v1/runs/q/result").await.is(200, json!({ "error": { "message": "no" } }));
 
-    site.ask(r#"PUT /v1/promises/brief {"timeout": "1ms"}"#).await.is_done();
+    site.ask(r#"PUT /v1/promises/brief {"timeout": "1ms"}"#).await.expect_done();
     let timed_out = json!({ "stage": "failed", "error": { "kind": "timed_out" } });
     site.ask("GET /v1/runs/brief/result").await.is(200, timed_out);
-    site.ask(r#"PUT /v1/promises/r {"timeout": 5}"#).await.is_refused(400, "does not fit");
+    site.ask(r#"PUT /v1/promises/r {"timeout": 5}"#).await.expect_refusal(400, "does not fit");
     site.start("taken", "collect").await;
-    site.ask("PUT /v1/promises/taken").await.is_refused(409, "collect");
+    site.ask("PUT /v1/promises/taken").await.expect_refusal(409, "collect");
 }
 
 async fn lists(site: &Site) {
@@ -234,20 +251,20 @@ async fn lists(site: &Site) {
         ("after=z", "`next`"),
         ("state=x", "`state`"),
     ] {
-        site.ask(&format!("GET /v1/runs?{query}")).await.is_refused(400, words);
+        site.ask(&format!("GET /v1/runs?{query}")).await.expect_refusal(400, words);
     }
-    site.ask("GET /v1/count?stage=done").await.is_refused(400, "`done`");
+    site.ask("GET /v1/count?stage=done").await.expect_refusal(400, "`done`");
 }
 
 async fn entities(site: &Site) {
     let at = "/v1/entities/Counter";
     site.ask(&format!("GET {at}/a")).await.is(200, json!({ "state": null, "backlog": 0 }));
-    site.ask(&format!("POST {at}/a/send/add 2")).await.is_done();
+    site.ask(&format!("POST {at}/a/send/add 2")).await.expect_done();
     site.ask(&format!("POST {at}/a/ask/add 3")).await.is(200, json!({ "result": 5 }));
-    site.ask(&format!("POST {at}/a/ask/add {}", u64::MAX)).await.is_refused(422, "overflow");
-    site.ask(&format!("POST {at}/a/ask/add \"one\"")).await.is_refused(400, "add");
-    site.ask(&format!("POST {at}/a/ask/subtract 1")).await.is_refused(400, "subtract");
-    site.ask(&format!("POST {at}/a/send/$delete")).await.is_refused(400, "not an operation");
+    site.ask(&format!("POST {at}/a/ask/add {}", u64::MAX)).await.expect_refusal(422, "overflow");
+    site.ask(&format!("POST {at}/a/ask/add \"one\"")).await.expect_refusal(400, "add");
+    site.ask(&format!("POST {at}/a/ask/subtract 1")).await.expect_refusal(400, "subtract");
+    site.ask(&format!("POST {at}/a/send/$delete")).await.expect_refusal(400, "not an operation");
     site.ask(&format!("GET {at}/a"))
         .await
         .is(200, json!({ "state": { "count": 5 }, "parked": null }));
@@ -255,34 +272,34 @@ async fn entities(site: &Site) {
     site.ask(&format!("POST {at}/b%2Fc/ask/add 1")).await.is(200, json!({ "result": 1 }));
     site.ask(&format!("GET {at}?limit=1")).await.is(200, json!({ "keys": ["a"], "next": "a" }));
     site.ask(&format!("GET {at}?after=a")).await.is(200, json!({ "keys": ["b/c"], "next": null }));
-    site.ask(&format!("GET {at}?limit=0")).await.is_refused(400, "limit");
-    site.ask("GET /v1/entities/a%2Fb/c").await.is_refused(400, "not a type");
+    site.ask(&format!("GET {at}?limit=0")).await.expect_refusal(400, "limit");
+    site.ask("GET /v1/entities/a%2Fb/c").await.expect_refusal(400, "not a type");
 
-    site.ask(&format!("POST {at}/a/resume")).await.is_done();
-    site.ask(&format!("DELETE {at}/a")).await.is_done();
+    site.ask(&format!("POST {at}/a/resume")).await.expect_done();
+    site.ask(&format!("DELETE {at}/a")).await.expect_done();
     site.ask(&format!("GET {at}/a")).await.is(200, json!({ "state": null }));
-    site.ask("POST /v1/entities/Absent/a/send/add 1").await.is_done();
+    site.ask("POST /v1/entities/Absent/a/send/add 1").await.expect_done();
     site.until("/v1/entities/Absent/a", json!({ "needs_worker": true, "backlog": 1 })).await;
 }
 
 async fn schedules(site: &Site) {
     let plan = json!({ "function": "twice", "input": 1, "cron": "30 2 1 1 *", "zone": "Europe/Berlin", "overlap": "queue", "catch_up": "all" });
-    site.ask(&format!("PUT /v1/schedules/s {plan}")).await.is_done();
+    site.ask(&format!("PUT /v1/schedules/s {plan}")).await.expect_done();
     let status =
         site.ask("GET /v1/schedules/s").await.is(200, json!({ "plan": plan, "is_paused": false }));
     // What is read can be written back.
-    site.ask(&format!("PUT /v1/schedules/s {}", status["plan"])).await.is_done();
+    site.ask(&format!("PUT /v1/schedules/s {}", status["plan"])).await.expect_done();
     site.ask("GET /v1/schedules").await.is(200, json!({ "schedules": ["s"] }));
-    site.ask("POST /v1/schedules/s/pause").await.is_done();
+    site.ask("POST /v1/schedules/s/pause").await.expect_done();
     site.ask("GET /v1/schedules/s").await.is(200, json!({ "is_paused": true, "next": null }));
-    site.ask("POST /v1/schedules/s/resume").await.is_done();
-    site.ask(r#"PUT /v1/schedules/s {"function": "collect", "every": "20ms"}"#).await.is_done();
+    site.ask("POST /v1/schedules/s/resume").await.expect_done();
+    site.ask(r#"PUT /v1/schedules/s {"function": "collect", "every": "20ms"}"#).await.expect_done();
     site.until("/v1/schedules/s", json!({ "started": 1 })).await;
-    site.ask("DELETE /v1/schedules/s").await.is_done();
+    site.ask("DELETE /v1/schedules/s").await.expect_done();
 
     for line in ["GET /v1/schedules/s", "POST /v1/schedules/s/pause", "POST /v1/schedules/s/resume"]
     {
-        site.ask(line).await.is_refused(404, "no schedule");
+        site.ask(line).await.expect_refusal(404, "no schedule");
     }
     for (timing, words) in [
         (r#""zone": "UTC""#, "either"),
@@ -292,7 +309,7 @@ async fn schedules(site: &Site) {
         (r#""every": "0s""#, "at least"),
     ] {
         let line = format!(r#"PUT /v1/schedules/s {{"function": "collect", {timing}}}"#);
-        site.ask(&line).await.is_refused(400, words);
+        site.ask(&line).await.expect_refusal(400, words);
     }
 }
 
@@ -302,26 +319,28 @@ async fn idempotency(site: &Site) {
     site.start("once", "approve").await;
     for _ in 0..3 {
         keyed("k", r#"POST /v1/runs {"function": "collect"}"#).await.is(202, json!({ "id": "k" }));
-        keyed("1", "POST /v1/runs/k/signals/number 1").await.is_done();
+        keyed("1", "POST /v1/runs/k/signals/number 1").await.expect_done();
         let with_signal =
             r#"{"function": "collect", "id": "k", "signal": {"name": "number", "value": 2}}"#;
         keyed("2", &format!("POST /v1/runs {with_signal}")).await.is(202, json!({}));
-        keyed("1", "POST /v1/entities/Counter/k/send/add 1").await.is_done();
+        keyed("1", "POST /v1/entities/Counter/k/send/add 1").await.expect_done();
         keyed("2", "POST /v1/entities/Counter/k/ask/add 10").await.is(200, json!({ "result": 11 }));
-        keyed("1", "POST /v1/runs/once/promises/approval/resolve true").await.is_done();
-        keyed("1", "POST /v1/promises/once-alone/reject 1").await.is_done();
+        keyed("1", "POST /v1/runs/once/promises/approval/resolve true").await.expect_done();
+        keyed("1", "POST /v1/promises/once-alone/reject 1").await.expect_done();
     }
-    keyed("2", "POST /v1/promises/once-alone/reject 1").await.is_refused(409, "already");
-    keyed("k", r#"POST /v1/runs {"function": "approve"}"#).await.is_refused(409, "collect");
-    keyed("", "POST /v1/runs/k/signals/number 9").await.is_refused(400, "Idempotency-Key is empty");
-    keyed(&"x".repeat(1025), "POST /v1/runs/k/signals/number 9").await.is_refused(400, "1 KiB");
+    keyed("2", "POST /v1/promises/once-alone/reject 1").await.expect_refusal(409, "already");
+    keyed("k", r#"POST /v1/runs {"function": "approve"}"#).await.expect_refusal(409, "collect");
+    keyed("", "POST /v1/runs/k/signals/number 9")
+        .await
+        .expect_refusal(400, "Idempotency-Key is empty");
+    keyed(&"x".repeat(1025), "POST /v1/runs/k/signals/number 9").await.expect_refusal(400, "1 KiB");
 
     let racing = [(); 8].map(|()| keyed("3", "POST /v1/entities/Counter/k/ask/add 100"));
     for reply in futures_util::future::join_all(racing).await {
         reply.is(200, json!({ "result": 111 }));
     }
     for _ in 0..2 {
-        keyed("0", "POST /v1/runs/k/signals/number 0").await.is_done();
+        keyed("0", "POST /v1/runs/k/signals/number 0").await.expect_done();
         site.ask("GET /v1/runs/k/result").await.is(200, json!({ "result": [1, 2] }));
     }
 }
@@ -337,8 +356,8 @@ async fn service(site: &Site) {
     site.ask("GET /v1/workers").await.is(200, json!({ "workers": [code] }));
     let in_group = r#"POST /v1/runs?wait=1m {"function": "twice", "input": 2, "group": "g"}"#;
     site.ask(in_group).await.is(200, json!({ "result": 4 }));
-    site.ask("GET /v1/nothing").await.is_refused(404, "/openapi.json");
-    site.ask("PATCH /v1/runs").await.is_refused(405, "PATCH");
+    site.ask("GET /v1/nothing").await.expect_refusal(404, "/openapi.json");
+    site.ask("PATCH /v1/runs").await.expect_refusal(405, "PATCH");
 }
 
 #[tokio::test]
@@ -351,15 +370,15 @@ async fn a_stopped_engine_answers_503_even_to_those_who_wait() {
     };
     let (waited, ()) = tokio::join!(site.ask("GET /v1/runs/open/result?wait=1h"), stop);
     assert_eq!(waited.headers["retry-after"], "1");
-    waited.is_refused(503, "shut down");
-    site.ask("GET /ready").await.is_refused(503, "stopped");
+    waited.expect_refusal(503, "shut down");
+    site.ask("GET /ready").await.expect_refusal(503, "stopped");
 }
 
 #[tokio::test]
 async fn numbers_pass_as_they_were_written() {
     let site = Site::new().await;
     let value = "[340282366920938463463374607431768211455,1.10,\"\\u00e9\"]";
-    site.ask(&format!("POST /v1/promises/p/resolve {value}")).await.is_done();
+    site.ask(&format!("POST /v1/promises/p/resolve {value}")).await.expect_done();
     let answer = site.raw("GET /v1/runs/p/result HTTP/1.0\r\nhost: localhost\r\n\r\n").await;
     assert!(answer.contains(value), "{answer}");
 }

@@ -172,12 +172,12 @@ impl Reply {
     }
 
     #[track_caller]
-    pub fn is_done(self) {
+    pub fn expect_done(self) {
         self.is(204, json!(""));
     }
 
     #[track_caller]
-    pub fn is_refused(self, status: u16, words: &str) -> Value {
+    pub fn expect_refusal(self, status: u16, words: &str) -> Value {
         let message = self.body["error"]["message"].as_str().unwrap_or_default();
         assert!(message.contains(words), "{words:?} is not in {self:?}");
         self.is(status, json!({}))

@@ -23,17 +23,19 @@ async fn paths(base: &str, client: &Client, id: &str) -> [String; 2] {
 async fn a_url_settles_its_own_promise_once() {
     let site = guarded().await;
     let client = site.engine.namespace("shop").unwrap();
+    let connect = app::builder().split().1.connect(site.url()).namespace("shop");
+    let _worker = connect.token("a-secret-of-the-test").await.unwrap();
     let [first, second] = paths(site.url(), &client, "order").await;
     paths(site.url(), &site.engine, "order").await;
 
     let from_afar = [("origin", "https://pay.example"), ("host", "hooks.example")];
-    site.ask_with(&from_afar, &format!("POST {second} 2")).await.is_done();
-    site.ask(&format!("POST {second} 2")).await.is_done();
-    site.ask(&format!("POST {second} 3")).await.is_refused(409, "already settled");
-    site.ask(&format!("GET {first}")).await.is_refused(405, "GET");
-    site.ask(&format!("POST {first}?source=test 1")).await.is_done();
+    site.ask_with(&from_afar, &format!("POST {second} 2")).await.expect_done();
+    site.ask(&format!("POST {second} 2")).await.expect_done();
+    site.ask(&format!("POST {second} 3")).await.expect_refusal(409, "already settled");
+    site.ask(&format!("GET {first}")).await.expect_refusal(405, "GET");
+    site.ask(&format!("POST {first}?source=test 1")).await.expect_done();
     assert_eq!(client.result::<(u64, u64)>("order").await.unwrap(), (1, 2));
-    site.ask(&format!("POST {first} 1")).await.is_done();
+    site.ask(&format!("POST {first} 1")).await.expect_done();
     assert_eq!(site.engine.status("order").await.unwrap().pending_count, 2);
 }
 
@@ -41,16 +43,17 @@ async fn a_url_settles_its_own_promise_once() {
 async fn a_wrong_value_leaves_the_promise_open_and_tells_nothing() {
     let site = guarded().await;
     let [first, second] = paths(site.url(), &site.engine, "order-77").await;
-    let refused = site.ask(&format!("POST {first} \"one\"")).await.is_refused(400, "wrong type");
-    site.ask(&format!("POST {first} one=1")).await.is_refused(400, "not JSON");
-    site.ask(&format!("POST {first} 4242")).await.is_done();
-    let settled = site.ask(&format!("POST {first} 5")).await.is_refused(409, "settled");
+    let refused =
+        site.ask(&format!("POST {first} \"one\"")).await.expect_refusal(400, "wrong type");
+    site.ask(&format!("POST {first} one=1")).await.expect_refusal(400, "not JSON");
+    site.ask(&format!("POST {first} 4242")).await.expect_done();
+    let settled = site.ask(&format!("POST {first} 5")).await.expect_refusal(409, "settled");
     for private in ["order-77", "hooked", "4242"] {
         assert!(!format!("{refused}{settled}").contains(private), "{refused}{settled}");
     }
     let status = format!("{:?}", site.engine.status("order-77").await.unwrap());
     assert!([&first, &second].iter().all(|path| !status.contains(&path[7..39])), "{status}");
-    site.ask(&format!("POST {second} 2")).await.is_done();
+    site.ask(&format!("POST {second} 2")).await.expect_done();
     assert_eq!(site.engine.result::<(u64, u64)>("order-77").await.unwrap(), (4242, 2));
 }
 
@@ -93,5 +96,5 @@ async fn urls_begin_with_the_public_url() {
     let site =
         Site::of(app::builder().public_url("https://shop.example/perdure/"), options()).await;
     let [path, _] = paths("https://shop.example/perdure", &site.engine, "a").await;
-    site.ask(&format!("POST {path} 1")).await.is_done();
+    site.ask(&format!("POST {path} 1")).await.expect_done();
 }

@@ -107,7 +107,7 @@ impl Clients {
                     .into()
             }
             // An earlier copy of a repeat may still be on its way, so its receipt must stay.
-            Some(receipt) if !is_keyed && !sending.is_repeat => {
+            Some(receipt) if !sending.is_repeat => {
                 vec![Input::Received(run.clone(), receipt)]
             }
             _ => Vec::new(),

@@ -11,8 +11,7 @@ use std::time::Duration;
 use crate::support::*;
 
 fn example(name: &str) -> Command {
-    let test = std::env::current_exe().unwrap();
-    let path = test.ancestors().nth(2).unwrap().join("examples").join(name);
+    let path = crate::support::built().with_file_name("examples").join(name);
     assert!(path.exists(), "{path:?} is missing; `cargo build --examples` makes it");
     Command::new(path)
 }

@@ -175,6 +175,16 @@ pub async fn noisy(_: Context, seed: u64, length: usize) -> Result<String> {
     Ok(noise(seed, length))
 }
 
+/// Where Cargo builds this profile: a directory for each package, and in that one for each unit.
+pub fn built() -> PathBuf {
+    std::env::current_exe()
+        .unwrap()
+        .ancestors()
+        .find(|path| path.ends_with("build"))
+        .unwrap()
+        .into()
+}
+
 const CHILD_DIRECTORY: &str = "PERDURE_TEST_CHILD_DIRECTORY";
 
 /// The directory to work in, if this process is a test's child.

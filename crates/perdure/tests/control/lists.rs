@@ -195,3 +195,24 @@ async fn a_bad_cursor_limit_or_tag_is_refused() {
     assert_error(tagged.await, ErrorKind::Invalid, &["32 tags"]);
     assert_eq!(engine.count(&Filter::new()).await.unwrap(), 0);
 }
+
+#[tokio::test]
+async fn a_prefix_or_a_cursor_beyond_any_id_is_refused_and_stops_nothing() {
+    let world = World::new();
+    let engine = world.open(with!()).await;
+    engine.run("a", crate::support::one_note, "a".into()).await.unwrap();
+    engine.checkpoint().await.unwrap();
+    // The cursor of an id of 70,000 bytes.
+    let cursor = format!("82015a0001117200{}00", "61".repeat(70_000));
+    for (filter, words) in [
+        (Filter::new().id_prefix("a".repeat(70_000)), "prefix"),
+        (Filter::new().after(cursor), "`after`"),
+    ] {
+        crate::support::assert_error(
+            engine.list(&filter).await,
+            perdure::ErrorKind::Invalid,
+            &[words],
+        );
+    }
+    assert_eq!(engine.list(&Filter::new()).await.unwrap().runs.len(), 1);
+}

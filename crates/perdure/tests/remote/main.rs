@@ -3,6 +3,7 @@
 //! The suite's other modules are about one process and its directory. Where a server behaves otherwise
 //! by design, a test says so under `IS_REMOTE`.
 
+mod absence;
 mod capacity;
 mod clients;
 mod namespaces;

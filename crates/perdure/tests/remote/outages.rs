@@ -162,12 +162,14 @@ async fn a_request_that_ended_its_run_or_promise_is_not_refused_when_it_is_resen
     let _worker = site.join("w", having!(gathers, approval).entity::<Tally>()).await;
     site.start("signalled", gathers, 1).await?;
     site.start("resolved", approval, ()).await?;
+    site.start("refusing", approval, ()).await?;
     waits_for_client(&site, "resolved").await;
+    waits_for_client(&site, "refusing").await;
     site.ask(Tally::entity("a").add(5)).await?;
     let (promise, tally) = ("standalone", Tally::entity("a"));
     site.promise::<u32>(promise).await?;
     let requests = async |client: &Client| {
-        let wrong = async { Ok(client.resolve("resolved", "answer", "text").await) };
+        let wrong = async { Ok(client.resolve("refusing", "answer", "text").await) };
         tokio::try_join!(
             biased;
             wrong,
@@ -190,7 +192,7 @@ async fn a_request_that_ended_its_run_or_promise_is_not_refused_when_it_is_resen
     Ok(())
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test]
 async fn a_purge_whose_reply_is_lost_succeeds_and_has_purged() -> Result<()> {
     #[perdure::function]
     async fn parent(cx: Context) -> Result<String> {
@@ -200,10 +202,22 @@ async fn a_purge_whose_reply_is_lost_succeeds_and_has_purged() -> Result<()> {
     let _worker = site.join("w", having!(parent, locate, whereabouts)).await;
     site.run("a", parent, ()).await?;
     site.run("b", locate, ()).await?;
-    let is_gone = async |id| site.status(id).await.is_err();
-    let requests = async |client: &Client| tokio::try_join!(client.purge("a#0"), client.purge("b"));
-    unanswered(&site, requests, async || is_gone("b").await).await?;
-    assert!(is_gone("a#0").await);
+    let line = site.proxy.branch().await;
+    let client = Client::connect(line.url()).await?;
+    for (id, lookups) in [("a#0", 2), ("b", 1)] {
+        // Its first requests only find the run. Each is answered before the one that follows it here.
+        let mut purge = std::pin::pin!(client.purge(id));
+        for _ in 0..lookups {
+            assert!(futures_util::FutureExt::now_or_never(purge.as_mut()).is_none());
+            client.status(id).await?;
+        }
+        line.lose_replies();
+        let cut = async {
+            until("the purge", async || site.status(id).await.is_err()).await;
+            line.cut();
+        };
+        tokio::join!(purge, cut).0?;
+    }
     Ok(())
 }
 

@@ -146,18 +146,18 @@ impl Driver {
     fn admit_worker(&mut self, id: WorkerId, mut worker: Worker) {
         tracing::info!("worker {:?} has connected", worker.introduction.name);
         let (is_first, has_new_limit) = self.remote.pools.join(id, &worker);
-        let (orphans, deployed) = (
-            std::mem::take(&mut worker.introduction.orphans),
-            (!worker.introduction.is_returning).then(|| worker.namespace.clone()),
-        );
+        let orphans = std::mem::take(&mut worker.introduction.orphans);
+        let (namespace, is_new) = (worker.namespace.clone(), !worker.introduction.is_returning);
         self.remote.workers.insert(id, worker);
         self.remote.order(id, Order::Welcome);
         self.remote.backlogs.has_new_credit = true;
         self.clocks.wants_review |= has_new_limit;
         self.note_orphans(id, orphans);
-        deployed.into_iter().for_each(|namespace| self.retry_parked(namespace));
+        if is_new {
+            self.retry_parked(namespace.clone());
+        }
         if is_first {
-            self.rescue_stranded();
+            self.rescue_stranded(&namespace);
         }
     }
 
@@ -194,21 +194,39 @@ impl Driver {
         };
         worker.is_draining = true;
         worker.waiting_turns.drain(..).for_each(|key| self.turns.offer(key));
-        self.remote
-            .pools
-            .leave(id, worker)
-            .into_iter()
-            .for_each(|promise| self.steps.offer(promise));
+        let (stranded, was_limited) = self.remote.pools.leave(id, worker);
+        stranded.into_iter().for_each(|promise| self.steps.offer(promise));
+        self.clocks.wants_review |= was_limited;
         true
     }
 
     fn drain_worker(&mut self, id: WorkerId) {
-        if !self.withdraw_worker(id) {
-            return;
+        if self.withdraw_worker(id) {
+            self.remote.draining.push(id);
         }
-        self.remote.draining.push(id);
+    }
+
+    /// Its work moves on. If it died, each run that it was working on may be the cause.
+    fn dismiss_worker(&mut self, id: WorkerId, has_died: bool) {
+        self.withdraw_worker(id);
+        let Some(Worker { introduction, namespace, turns, .. }) = self.remote.workers.remove(&id)
+        else {
+            return;
+        };
+        self.remote.orphans.forget(id);
+        let mut runs = self.recall_steps(id);
+        runs.extend(self.recall_turns(turns));
+        if has_died {
+            tracing::warn!(
+                "worker {:?} is lost; runs whose work moves on: {}",
+                introduction.name,
+                runs.len()
+            );
+            runs.iter().for_each(|key| self.suspect_of_killing_worker(key));
+        } else {
+            tracing::info!("worker {:?} has left", introduction.name);
+        }
         // While old and new code overlapped, a run may have parked for meeting the wrong one.
-        let namespace = self.remote.workers[&id].namespace.clone();
         if self
             .remote
             .workers
@@ -219,31 +237,10 @@ impl Driver {
         }
     }
 
-    /// Its work moves on. If it died, each run that it was working on may be the cause.
-    fn dismiss_worker(&mut self, id: WorkerId, has_died: bool) {
-        self.withdraw_worker(id);
-        let Some(Worker { introduction, turns, .. }) = self.remote.workers.remove(&id) else {
-            return;
-        };
-        self.remote.orphans.forget(id);
-        let mut runs = self.recall_steps(id);
-        runs.extend(self.recall_turns(turns));
-        if has_died {
-            tracing::warn!(
-                "worker {:?} is lost, and the work of {} runs moves on",
-                introduction.name,
-                runs.len()
-            );
-            runs.iter().for_each(|key| self.suspect_of_killing_worker(key));
-        } else {
-            tracing::info!("worker {:?} has left", introduction.name);
-        }
-    }
-
     pub(super) fn has_remote_work(&self) -> bool {
         !self.remote.addressed.is_empty()
             || self.memory.has_forgotten()
-            || self.remote.backlogs.is_ready()
+            || (self.remote.backlogs.is_ready() && self.starts_steps())
             || self.remote.has_turn_credit()
     }
 

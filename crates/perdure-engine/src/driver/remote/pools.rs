@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use perdure_core::{
-    ANY_VERSION, CallId, FIRST_VERSION, Incarnation, Key, KeyMap, Kind, Limit, Options,
-    PendingStep, PromiseRef, Run, Text,
+    ANY_VERSION, CallId, FIRST_VERSION, Incarnation, Key, KeyMap, Limit, Options, PendingStep,
+    PromiseRef, Quota, Run, Text, WHOLE_RUN,
 };
 
 use super::Worker;
@@ -67,7 +67,7 @@ impl Route {
         })
     }
 
-    fn lack(&self, version: u32) -> String {
+    fn lack(&self, version: u32, has_others: bool) -> String {
         let word = match self.craft {
             Craft::Function => "function",
             Craft::Step => "step",
@@ -75,8 +75,11 @@ impl Route {
         };
         let group =
             self.group.as_ref().map_or(String::new(), |group| format!(" in group `{group}`"));
-        let version =
-            if version > FIRST_VERSION { format!("version {version} of ") } else { String::new() };
+        let version = if version > FIRST_VERSION || has_others {
+            format!("version {version} of ")
+        } else {
+            String::new()
+        };
         format!("no worker{group} has {version}{word} `{}`", self.name)
     }
 }
@@ -139,11 +142,16 @@ impl Pools {
                 .get(route)
                 .is_some_and(|pool| version == ANY_VERSION || pool.members.contains_key(&version))
         };
-        route.filter(|route| !has_member(route)).map(|route| route.lack(version))
+        route
+            .filter(|route| !has_member(route))
+            .map(|route| route.lack(version, self.pools.contains_key(&route)))
     }
 
     pub fn lack_of_turn(&self, key: &Key, run: &Run) -> Option<String> {
-        self.lack(self.route_of_turn(key, run).filter(|_| run.wants_turn()), run.version())
+        self.lack(
+            self.route_of_turn(key, run).filter(|_| run.wants_turn() || awaits_permit(run)),
+            run.version(),
+        )
     }
 
     pub fn lack_of_step(&self, key: &Key, step: &PendingStep) -> Option<String> {
@@ -181,9 +189,8 @@ impl Pools {
             && self.own(key, &step.name).iter().any(is_limited)
     }
 
-    /// Absent while only a worker could say, and none is here.
-    pub fn limit_of_gate(&self, gate: &Key, name: &Text) -> Option<Limit> {
-        debug_assert_eq!(gate.kind(), Kind::Gate);
+    /// Without a worker the gate is shut. Permits would pile up, and all be used when one comes.
+    pub fn limit_of_gate(&self, gate: &Key, name: &Text, current: Limit) -> Limit {
         let own = self
             .own(gate, name)
             .iter()
@@ -192,7 +199,14 @@ impl Pools {
         let of_pool =
             |craft| Some(self.pools.get(&Route::new(gate, craft, name, Options::of(&None)))?.limit);
         let known = own.or_else(|| of_pool(Craft::Step)).or_else(|| of_pool(Craft::Function));
-        known.or((!self.takes_workers).then_some(None)).map(Option::unwrap_or_default)
+        let shut = Limit { all: Quota { concurrency: Some(0), ..current.all }, ..current };
+        known.unwrap_or(self.takes_workers.then_some(shut)).unwrap_or_default()
+    }
+
+    /// Whether the step has a gate, and that is shut.
+    pub fn is_shut_out(&self, key: &Key, step: &PendingStep) -> bool {
+        step.options().is_limited
+            && self.limit_of_gate(key, &step.name, Limit::default()).all.concurrency == Some(0)
     }
 
     /// Returns whether some work now has a worker that had none, and whether a limit may have changed.
@@ -209,9 +223,10 @@ impl Pools {
         (is_first, has_new_limit)
     }
 
-    /// Returns the steps that waited in pools of which it was the last member.
-    pub fn leave(&mut self, id: WorkerId, worker: &Worker) -> Vec<PromiseRef> {
-        let mut stranded = Vec::new();
+    /// Returns the steps that waited in pools of which it was the last member, and whether one of
+    /// those had a limit.
+    pub fn leave(&mut self, id: WorkerId, worker: &Worker) -> (Vec<PromiseRef>, bool) {
+        let (mut stranded, mut was_limited) = (Vec::new(), false);
         for (route, _) in Route::all_to(worker) {
             let Some(pool) = self.pools.get_mut(&route) else { continue };
             pool.members.retain(|_, members| {
@@ -220,10 +235,11 @@ impl Pools {
             });
             if pool.members.is_empty() {
                 stranded.extend(std::iter::from_fn(|| pool.dequeue()));
+                was_limited |= pool.limit.is_some();
                 self.pools.remove(&route);
             }
         }
-        stranded
+        (stranded, was_limited)
     }
 }
 
@@ -273,4 +289,8 @@ impl Pool {
         }
         Some(PromiseRef { run, incarnation, call })
     }
+}
+
+fn awaits_permit(run: &Run) -> bool {
+    run.is_unstarted() && run.claim(WHOLE_RUN).is_some()
 }

@@ -96,7 +96,10 @@ impl Remote {
         queued: Queued,
     ) -> Placement {
         let holder = lone_holder.and_then(|local| self.holder(local.future.as_ref()));
-        let Some(pool) = self.pools.get(&route) else { return Placement::Stranded };
+        let Some(pool) = self.pools.get(&route) else {
+            let is_shut_out = self.pools.is_shut_out(&promise.run, step);
+            return if is_shut_out { Placement::NeedsPermit } else { Placement::Stranded };
+        };
         if pool.limit.is_some() && !step.options().is_limited {
             return Placement::NeedsPermit;
         }

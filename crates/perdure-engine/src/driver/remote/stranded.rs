@@ -3,9 +3,9 @@
 //! Neither kind is queued. A run that no worker can serve is only marked, and may leave memory. The
 //! wake index still has it, as it has every parked run, so both are found by scanning that again.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use perdure_core::{Delivery, Event, Key, Resident, Run, Text, event};
+use perdure_core::{Delivery, Event, Key, Pending, Resident, Run, Text, event};
 
 use super::{Pools, Remote};
 use crate::Rare;
@@ -17,11 +17,20 @@ pub(super) struct Stranded {
     /// The epoch in which the engine opened, and in which each namespace last got new code.
     opened: u64,
     deployed: BTreeMap<Text, u64>,
+    /// The namespaces that have runs of each kind out of memory. A scan loads those of all.
+    evicted_stuck: BTreeSet<Text>,
+    evicted_parked: BTreeSet<Text>,
 }
 
 impl Remote {
     pub fn note_opening(&mut self, epoch: u64) {
         self.stranded.opened = epoch;
+    }
+
+    pub fn note_eviction(&mut self, key: &Key, run: &Run) {
+        let namespace = || Text::from_bytes(key.namespace());
+        self.stranded.evicted_stuck.extend(run.has_work().then(namespace));
+        self.stranded.evicted_parked.extend(run.parked.is_some().then(namespace));
     }
 
     /// The epoch of the run's code. If it parked before that, it is tried again.
@@ -46,11 +55,17 @@ impl Pools {
         turn.into_iter().chain(steps.map(|step| self.lack_of_step(key, step)))
     }
 
-    /// Whether the run can do nothing until a worker comes. The wake index would not know its timers.
+    /// Of a step that is due, or that waits at a gate which is shut for the same reason.
+    pub fn lack_of_call(&self, key: &Key, call: &Pending) -> Option<String> {
+        match call {
+            Pending::Step(step) if call.due().is_none() => self.lack_of_step(key, step),
+            _ => None,
+        }
+    }
+
+    /// Whether the run can do nothing until a worker comes, or a timer fires.
     pub fn is_stuck(&self, Resident { key, run, local, .. }: &Resident<Local>) -> bool {
-        local.is_stranded
-            && run.alarm().is_none()
-            && self.lacks(key, run).all(|lack| lack.is_some())
+        local.is_stranded && self.lacks(key, run).all(|lack| lack.is_some())
     }
 
     pub fn has_own_work(&self, key: &Key, run: &Run) -> bool {
@@ -77,7 +92,10 @@ impl Driver {
         self.reach(Rare::Stranded);
     }
 
-    pub(super) fn rescue_stranded(&mut self) {
+    pub(super) fn rescue_stranded(&mut self, namespace: &Text) {
+        if self.remote.stranded.evicted_stuck.remove(namespace) {
+            self.timers.scan_again();
+        }
         if !std::mem::take(&mut self.remote.stranded.has_any) {
             return;
         }
@@ -85,16 +103,17 @@ impl Driver {
             self.partitions.get(&key).expect("it was just seen").local.is_stranded = false;
             self.offer_work_again(&key);
         }
-        self.timers.scan_again();
     }
 
     pub(super) fn retry_parked(&mut self, namespace: Text) {
         for partition in 0..self.partitions.0.len() {
             self.submit(partition, Event::Deployed);
         }
+        if self.remote.stranded.evicted_parked.remove(&namespace) {
+            self.timers.scan_again();
+        }
         self.remote.stranded.deployed.insert(namespace, self.partitions.0[0].head.epoch);
         let parked = self.partitions.keys_where(|resident| resident.run.parked.is_some());
         parked.iter().for_each(|key| self.resume_if_outdated(key));
-        self.timers.scan_again();
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use perdure_core::limits::MAX_BATCH_BYTES;
 use perdure_core::{Delivery, Incarnation, Key, Millis, Payload, Pipelining, Resident};
 
 use super::{Remote, Route};
@@ -76,6 +77,13 @@ impl Driver {
             return self.reach(Rare::TurnWaitedForCredit);
         }
 
+        let sizes = resident
+            .run
+            .inbox
+            .iter()
+            .take(count)
+            .scan(0, |sum, delivery| Some(std::mem::replace(sum, *sum + delivery.size())));
+        let count = sizes.take_while(|before| *before < MAX_BATCH_BYTES).count();
         let (mut turn, future) =
             (TurnAway::new(resident, self.now.wall, count), resident.local.future.take());
         let (stay, opening) = match holder {
