@@ -5,7 +5,7 @@ use perdure::server::{Scope, Token};
 use serde_json::json;
 
 use crate::app::{self, hooked};
-use crate::site::{Site, options, until};
+use crate::site::{Site, options};
 
 /// With a token, which no request here shows.
 async fn guarded() -> Site {
@@ -14,8 +14,7 @@ async fn guarded() -> Site {
 
 async fn paths(base: &str, client: &Client, id: &str) -> [String; 2] {
     client.start(id, hooked, ()).await.unwrap();
-    until("both waits", async || client.status(id).await.unwrap().pending_count == 2).await;
-    let urls: [String; 2] = client.progress(id).await.unwrap().unwrap();
+    let urls: [String; 2] = client.follow(id).next().await.unwrap().unwrap();
     urls.map(|url| url.strip_prefix(base).unwrap().into())
 }
 
