@@ -1,6 +1,7 @@
 //! The loop of the thread that feeds the driver.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::{Duration, Instant};
 
 use parking_lot::MutexGuard;
 use perdure_storage::Error;
@@ -15,6 +16,9 @@ const JOBS_PER_ROUND: usize = 256;
 const INPUTS_PER_ROUND: usize = 64;
 /// A smaller load is over sooner than another thread would wake.
 const KEYS_FOR_LOADER: usize = 16;
+
+/// About a round trip to a worker nearby.
+const PROMPT: Duration = Duration::from_micros(250);
 
 impl Team for Shared {
     type State = State;
@@ -58,11 +62,18 @@ struct Leader<'a> {
     state: MutexGuard<'a, Option<State>>,
     inputs: Vec<Input>,
     attempts: Vec<Attempt>,
+    was_prompt: bool,
 }
 
 impl<'a> Leader<'a> {
     fn new(shared: &'a Shared) -> Self {
-        Self { shared, state: shared.relay.state.lock(), inputs: Vec::new(), attempts: Vec::new() }
+        Self {
+            shared,
+            state: shared.relay.state.lock(),
+            inputs: Vec::new(),
+            attempts: Vec::new(),
+            was_prompt: false,
+        }
     }
 
     /// Returns why the engine stopped, or nothing if the lead has passed to another thread.
@@ -86,9 +97,24 @@ impl<'a> Leader<'a> {
             }
             let idle = driver.idle_for();
             if !idle.is_zero() {
-                MutexGuard::unlocked(&mut self.state, || shared.relay.mailbox.wait(idle));
+                let is_lone = driver.has_only_a_remote_step();
+                self.wait(idle, is_lone);
             }
         }
+    }
+
+    /// While a lone run's steps keep coming back from a worker at once, it stays awake for the next.
+    /// Waking would take a tenth of the step's time.
+    fn wait(&mut self, idle: Duration, is_lone: bool) {
+        let (mailbox, began) = (&self.shared.relay.mailbox, is_lone.then(Instant::now));
+        let is_prompt = || began.is_some_and(|began| began.elapsed() < PROMPT);
+        MutexGuard::unlocked(&mut self.state, || {
+            while self.was_prompt && is_prompt() && mailbox.is_empty() {
+                std::thread::yield_now();
+            }
+            mailbox.wait(idle);
+        });
+        self.was_prompt = if is_lone { is_prompt() } else { self.was_prompt };
     }
 
     fn run_short_jobs(&mut self, services: &Services) -> Option<()> {

@@ -133,6 +133,11 @@ impl Remote {
 }
 
 impl Driver {
+    pub fn has_only_a_remote_step(&self) -> bool {
+        let running = &self.steps.running;
+        running.len() == 1 && self.remote.workers.values().any(|worker| worker.steps == 1)
+    }
+
     pub(super) fn note_orphans(&mut self, id: WorkerId, orphans: Vec<(Incarnation, CallId, u64)>) {
         for &(incarnation, call, digest) in &orphans {
             let step = (incarnation, call);
