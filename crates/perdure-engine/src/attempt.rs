@@ -14,7 +14,7 @@ use perdure_core::{
 };
 use tokio::sync::Notify;
 
-use crate::panic_message;
+use crate::{AttemptOrder, panic_message};
 
 /// An attempt that has timed out may still end, and must not be taken for the next.
 #[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
@@ -23,6 +23,13 @@ pub struct AttemptId {
     pub(crate) step: (Incarnation, CallId),
     #[n(1)]
     pub serial: u64,
+}
+
+impl AttemptId {
+    /// As the server knows the attempt that it ordered.
+    pub fn of(AttemptOrder { promise, serial, .. }: &AttemptOrder) -> Self {
+        Self { step: (promise.incarnation, promise.call), serial: *serial }
+    }
 }
 
 pub struct Attempt {
