@@ -71,7 +71,7 @@ pub struct Introduction {
     #[n(5)]
     pub is_returning: bool,
 
-    /// The attempts that it began under an earlier connection, each with its [`digest`].
+    /// The attempts that it began under an earlier connection, each with its digest.
     #[n(6)]
     pub orphans: Vec<(Incarnation, CallId, u64)>,
 }
