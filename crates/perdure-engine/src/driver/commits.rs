@@ -175,6 +175,7 @@ impl Driver {
             tracing::info!("the disk has room again; work continues");
         }
         commits.durable_number += 1;
+        self.steps.on_durable(commits.durable_number);
         commits.bytes += appended.bytes;
         commits.seal_at = (!batch.is_empty()).then(|| self.now.steady + SEAL_AFTER);
         self.checkpoints.on_durable(appended, !batch.is_empty(), self.now.steady);

@@ -28,6 +28,8 @@ impl Driver {
 
         let mut effects = std::mem::take(&mut self.effects);
         let mut noted = None;
+        // A turn's steps are new, so nothing has offered them before.
+        let is_turn = matches!(record.event, Event::Turn(_));
         if let Some(resident) = partition.apply(position, record.event, &mut effects) {
             resident.local.batch = self.commits.open_number();
             self.memory.account(resident, self.now.steady);
@@ -50,6 +52,9 @@ impl Driver {
             let is_message = matches!(effect, Effect::Send { .. });
             if effect.waits_for_log(if is_message { self.settings.pipelining } else { pipelining })
             {
+                if !is_turn && let Effect::Step { promise, .. } = &effect {
+                    self.steps.hold_until(promise, self.commits.open_number());
+                }
                 self.commits.hold(Held::Effect(effect));
             } else {
                 self.perform(effect);

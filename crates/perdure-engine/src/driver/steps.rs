@@ -29,6 +29,9 @@ pub(crate) enum Queued {
 pub(super) struct Steps {
     /// A step may be offered twice, or when it can no longer start; it is checked as it starts.
     offered: VecDeque<PromiseRef>,
+    /// Steps that became due again in a batch that is not durable, whose commit will offer them.
+    /// An offer left over from an earlier attempt must not start them ahead of it.
+    due_after: foldhash::HashMap<StepId, u64>,
     queue: Rotation<Key>,
     pub running: foldhash::HashMap<StepId, Running>,
     /// When to look at the attempts that have timeouts or heartbeats.
@@ -42,6 +45,16 @@ impl Steps {
     #[inline]
     pub fn offer(&mut self, promise: PromiseRef) {
         self.offered.push_back(promise);
+    }
+
+    pub fn hold_until(&mut self, promise: &PromiseRef, batch: u64) {
+        self.due_after.insert((promise.incarnation, promise.call), batch);
+    }
+
+    pub fn on_durable(&mut self, durable: u64) {
+        if !self.due_after.is_empty() {
+            self.due_after.retain(|_, batch| *batch > durable);
+        }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -132,6 +145,9 @@ impl Driver {
     ) {
         let (id @ (_, call), per_run) =
             ((promise.incarnation, promise.call), self.max_steps_per_run());
+        if !self.steps.due_after.is_empty() && self.steps.due_after.contains_key(&id) {
+            return;
+        }
         let resident = self
             .partitions
             .get(&promise.run)

@@ -282,9 +282,12 @@ impl Record {
             other => other == Pipelining::All,
         };
         let run = self.run(&promise.run).filter(|run| run.incarnation == promise.incarnation);
-        let step = run.and_then(|run| run.pending.get(promise.call)?.ready_step());
-        let is_durable = step.is_some_and(|step| step.input == *input);
-        assert!(may_run_ahead || is_durable, "{promise:?} runs before its call is durable");
+        let pending = run.and_then(|run| run.pending.get(promise.call));
+        let step = pending.and_then(|pending| pending.ready_step());
+        assert!(
+            may_run_ahead || step.is_some_and(|step| step.input == *input),
+            "{promise:?} runs before its call is durable; the log has {pending:?}"
+        );
     }
 
     /// The answer must have been durably true at some time since it was asked for.
