@@ -9,7 +9,7 @@ use crate::site::{Site, options};
 const START: &str = r#"POST /v1/runs {"function": "collect"}"#;
 
 #[tokio::test]
-async fn another_origin_expect_refusal() {
+async fn another_origin_is_refused() {
     let site = Site::new().await;
     let (longer, other_port) = (format!("{}.page.example", site.url()), "http://127.0.0.1");
     for origin in ["https://page.example", "null", "", &longer, other_port] {
@@ -30,7 +30,7 @@ async fn another_origin_expect_refusal() {
 
 /// Only the headers name these hosts. Every connection is to the test's server.
 #[tokio::test]
-async fn a_name_that_was_pointed_at_this_machine_expect_refusal() {
+async fn a_name_that_was_pointed_at_this_machine_is_refused() {
     let site = Site::with(options().allow_host("proxy.example")).await;
     for host in
         ["page.example", "page.example:80", "localhost.page.example", "127.0.0.1.page.example", ""]

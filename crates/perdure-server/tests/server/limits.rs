@@ -68,7 +68,7 @@ async fn a_payload_may_be_as_large_as_its_limit() {
 }
 
 #[tokio::test]
-async fn deep_nesting_expect_refusal() {
+async fn deep_nesting_is_refused() {
     let site = Site::new().await;
     let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
     for depth in [128, 1_000_000] {

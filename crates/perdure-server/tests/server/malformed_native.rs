@@ -281,8 +281,7 @@ impl Wild {
                     .collect()
             }
             Order::Attempt(attempt) => {
-                let id = ((attempt.promise.incarnation, attempt.promise.call), attempt.serial);
-                let id: AttemptId = codec::decode(&codec::encode(&id)).unwrap();
+                let id = AttemptId::of(&attempt);
                 let sequel = attempt.sequel.filter(|_| self.random.bool()).map(|sequel| match self
                     .rarely()
                 {

@@ -109,7 +109,7 @@ async fn an_engine_that_takes_no_workers_says_so() {
 }
 
 #[tokio::test]
-async fn a_request_for_another_namespace_or_kind_expect_refusal() {
+async fn a_request_for_another_namespace_or_kind_is_refused() {
     let site = Site::new().await;
     site.start("a", "collect").await;
     let mut socket = open(&site, "client", &[("perdure-namespace", "wild")]).await;

@@ -32,7 +32,7 @@ async fn every_protocol_works_over_tls() {
 }
 
 #[tokio::test]
-async fn a_server_that_is_not_the_expected_one_expect_refusal() {
+async fn a_server_that_is_not_the_expected_one_is_refused() {
     let ((certificate, key), (other, _)) = (identity("perdure.example"), identity("127.0.0.1"));
     let site = Site::with(options().tls(&*certificate, key)).await;
     for trusted in [certificate, other] {
