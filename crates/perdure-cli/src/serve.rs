@@ -29,6 +29,9 @@ pub struct Options {
     /// Opens a store that belongs to another world, and records this one
     #[arg(long)]
     change_world: bool,
+    /// Keeps everything in memory, and lets clients of the Resonate protocol set the clock. For your own tests
+    #[arg(long, conflicts_with = "store")]
+    testing: bool,
     /// A TOML file, whose table `server` has these settings and any number of tokens
     #[arg(long, env = "PERDURE_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
@@ -76,6 +79,20 @@ pub struct Settings {
         value_delimiter = ','
     )]
     allowed_hosts: Option<Vec<String>>,
+    /// A URL at or below which clients of the Resonate protocol may have messages posted
+    #[arg(
+        long = "allow-push",
+        env = "PERDURE_ALLOWED_PUSH",
+        value_name = "URL",
+        value_delimiter = ','
+    )]
+    allowed_push: Option<Vec<String>>,
+    /// A file with a bearer token that each such message shows
+    #[arg(long, env = "PERDURE_PUSH_TOKEN_FILE", value_name = "FILE")]
+    push_token_file: Option<PathBuf>,
+    /// How many such messages leave in a second [default: 100]
+    #[arg(long, env = "PERDURE_PUSH_RATE", value_name = "N")]
+    push_rate: Option<u32>,
     /// The chain of certificates for TLS, in PEM
     #[arg(long, env = "PERDURE_TLS_CERTIFICATE", value_name = "FILE")]
     tls_certificate: Option<PathBuf>,
@@ -115,10 +132,16 @@ struct TokenSettings {
 impl Settings {
     pub fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
         let of_tokens = self.tokens.iter_mut().map(|token| &mut token.secret_file);
-        [&mut self.store, &mut self.token_file, &mut self.tls_certificate, &mut self.tls_key]
-            .into_iter()
-            .chain(of_tokens)
-            .flatten()
+        [
+            &mut self.store,
+            &mut self.token_file,
+            &mut self.push_token_file,
+            &mut self.tls_certificate,
+            &mut self.tls_key,
+        ]
+        .into_iter()
+        .chain(of_tokens)
+        .flatten()
     }
 
     /// The result has the secret itself in `token`.
@@ -131,7 +154,7 @@ impl Settings {
         }
         Ok(merged!(
             store listen memory retention max_steps world public_url allowed_hosts tls_certificate
-            tls_key lease read_timeout max_connections log
+            tls_key lease read_timeout max_connections log allowed_push push_token_file push_rate
         ))
     }
 
@@ -156,6 +179,11 @@ impl Settings {
         }
         let mut options = self.listen.iter().flatten().fold(Options::new(), Options::listen);
         options = self.allowed_hosts.iter().flatten().fold(options, Options::allow_host);
+        options = self.allowed_push.iter().flatten().fold(options, Options::allow_push);
+        options = self.push_rate.into_iter().fold(options, Options::push_rate);
+        if let Some(file) = &self.push_token_file {
+            options = options.push_token(read_secret(file, "`push_token_file`")?);
+        }
         options = duration(self.lease).fold(options, Options::lease);
         options = duration(self.read_timeout).fold(options, Options::read_timeout);
         options = self.max_connections.into_iter().fold(options, Options::max_connections);
@@ -187,19 +215,32 @@ fn duration(span: Option<Span>) -> impl Iterator<Item = Duration> {
     span.into_iter().map(|Span(duration)| duration)
 }
 
-pub async fn run(Options { given, change_world, config }: Options) -> Result<()> {
+pub async fn run(Options { given, change_world, testing, config }: Options) -> Result<()> {
     let settings = given.over(Config::load(config.as_deref())?.server)?;
     start_logging(settings.log.as_deref().unwrap_or("info"))?;
     crate::raise_file_limit();
     // A mistake in the settings is found before a store is created or recovered.
     let (listening, builder) = (Server::bind(settings.server()?).await?, settings.engine());
     let builder = if change_world { builder.change_world() } else { builder };
-    let store = settings.store.unwrap_or("data".into());
-    let engine = builder.open(&store).await.map_err(in_terms_of_flags)?;
+    let (engine, place) = match settings.store {
+        Some(store) if testing => {
+            return Err(Error::invalid(format_args!(
+                "--testing keeps nothing, and the settings name the store {store:?}"
+            )));
+        }
+        None if testing => (builder.open_in_memory()?, "everything in memory, for tests".into()),
+        store => {
+            let store = store.unwrap_or("data".into());
+            (
+                builder.open(&store).await.map_err(in_terms_of_flags)?,
+                format!("the store in {store:?}"),
+            )
+        }
+    };
     let server = listening.serve(&engine);
     let announce = async {
         let addresses: Vec<_> = server.addresses().iter().map(ToString::to_string).collect();
-        tracing::info!("listening on {}, with the store in {store:?}", addresses.join(" and "));
+        tracing::info!("listening on {}, with {place}", addresses.join(" and "));
         // It serves even if nobody reads this.
         let _ = writeln!(std::io::stdout(), "serving at {}", server.url());
         // An engine whose storage has failed serves no more, and a supervisor should start another.

@@ -1,6 +1,9 @@
 //! What a partition asks the engine to do, and whether that may run ahead of the log.
 
-use crate::{CallId, Incarnation, Key, Message, Outcome, PartitionId, PromiseRef, Ticket};
+use crate::{
+    Address, CallId, Incarnation, Key, Message, Outcome, PartitionId, PromiseRef, Shared, Snapshot,
+    Ticket,
+};
 
 #[derive(Debug, PartialEq)]
 pub enum Effect {
@@ -31,6 +34,12 @@ pub enum Effect {
         sequence: u64,
         message: Box<Message>,
     },
+    /// The run's task was offered, leased or ended.
+    Task(Key),
+    Notify {
+        to: Box<Address>,
+        promise: Shared<Snapshot>,
+    },
 }
 
 /// Which work may start before its cause is on disk. Replies always wait.
@@ -51,7 +60,8 @@ impl Effect {
     #[inline]
     pub fn waits_for_log(&self, pipelining: Pipelining) -> bool {
         match (pipelining, self) {
-            (_, Self::AbandonStep { .. } | Self::Answer { .. }) => false,
+            (_, Self::AbandonStep { .. } | Self::Answer { .. } | Self::Task(_)) => false,
+            (_, Self::Notify { .. }) => true,
             (Pipelining::Off, _) => true,
             (Pipelining::Declared, Self::Step { speculative, .. }) => !speculative,
             (Pipelining::Declared, Self::StopStep(_)) => true,

@@ -22,6 +22,8 @@ pub type KeyMap<V> = std::collections::HashMap<Key, V, foldhash::fast::RandomSta
 const CHILD_MARK: u8 = b'#';
 /// A longer path is replaced by its hash, so that recursion of any depth has short ids.
 const MAX_PATH_BYTES: usize = 64;
+/// Stands for the length of a path in a rooted key. No path is this short, and ids keep their order.
+const ROOTED: u8 = 1;
 
 /// What a key names. Each kind has ids of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
@@ -49,7 +51,8 @@ impl Kind {
 /// A namespace, an id, and how much of the id decides its partition.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
-    /// The kind's prefix, the namespace, a zero byte, the id, and the count of its last bytes that are not hashed.
+    /// The kind's prefix, the namespace, a zero byte, the id, and the count of its last bytes that are not
+    /// hashed, or [`ROOTED`].
     bytes: Payload,
     hash: u32,
 }
@@ -61,10 +64,19 @@ impl Key {
         Ok(Self::assemble(namespace.as_bytes(), id.as_bytes(), b""))
     }
 
+    /// The key of an open promise. Its client chooses the ids of its children too, so it is placed by the
+    /// text before the first `:` or `.`, which keeps a tree of calls together.
+    #[inline]
+    pub fn rooted(namespace: &[u8], id: &str) -> Result<Self, InvalidId> {
+        check_id("id", id)?;
+        let bytes = [namespace, &[0], id.as_bytes(), &[ROOTED]].concat();
+        Ok(Self::from_bytes(&bytes).expect("the parts make a key"))
+    }
+
     /// The key of the child that shows itself as `id`, if that could be one.
     pub fn of_child(namespace: &str, id: &str) -> Option<Self> {
         let (root, path) = id.split_at(id.rfind(CHILD_MARK as char)?);
-        (root.len() <= MAX_ID_BYTES && path.len() <= MAX_PATH_BYTES)
+        (root.len() <= MAX_ID_BYTES && (2..=MAX_PATH_BYTES).contains(&path.len()))
             .then(|| Self::assemble(namespace.as_bytes(), root.as_bytes(), path.as_bytes()))
     }
 
@@ -114,13 +126,18 @@ impl Key {
 
     /// Whether the key came from [`Key::child`], so that only one call can ever start it.
     pub fn is_child(&self) -> bool {
-        self.bytes.last() != Some(&0)
+        self.bytes.last() > Some(&ROOTED)
+    }
+
+    #[inline]
+    pub fn is_rooted(&self) -> bool {
+        self.bytes.last() == Some(&ROOTED)
     }
 
     /// Whether both are one run or among the children named after it.
     pub fn shares_root(&self, other: &Self) -> bool {
         let [(a, x, _), (b, y, _)] = [self.parts(), other.parts()];
-        (a, x) == (b, y)
+        (a, x, self.is_rooted()) == (b, y, other.is_rooted())
     }
 
     /// Each partition is a range of the hash, so that ranges can split.
@@ -139,11 +156,7 @@ impl Key {
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, DecodeError> {
-        let hashed = bytes
-            .split_last()
-            .and_then(|(&unhashed, name)| name.get(..name.len().checked_sub(unhashed.into())?))
-            .filter(|hashed| hashed.contains(&0))
-            .ok_or_else(|| DecodeError::message("malformed key"))?;
+        let (hashed, _) = split(bytes).ok_or_else(|| DecodeError::message("malformed key"))?;
         Ok(Self { bytes: bytes.into(), hash: (xxh3_64(hashed) >> 32) as u32 })
     }
 
@@ -154,11 +167,25 @@ impl Key {
     }
 
     fn parts(&self) -> (&[u8], &[u8], &[u8]) {
-        let (&unhashed, name) = self.bytes.split_last().expect("a key is not empty");
-        let (hashed, rest) = name.split_at(name.len() - usize::from(unhashed));
+        let (hashed, rest) = split(&self.bytes).expect("a key is well formed");
         let zero = hashed.iter().position(|&byte| byte == 0).expect("a key has a separator");
         (&hashed[..zero], &hashed[zero + 1..], rest)
     }
+}
+
+/// The part of a key that is hashed, and the rest of its id.
+#[inline]
+fn split(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (&unhashed, name) = bytes.split_last()?;
+    let zero = name.iter().position(|&byte| byte == 0)?;
+    let end = match unhashed {
+        ROOTED => {
+            let root = name[zero..].iter().position(|byte| b":.".contains(byte));
+            root.map_or(name.len(), |length| zero + length)
+        }
+        _ => name.len().checked_sub(unhashed.into()).filter(|end| *end > zero)?,
+    };
+    Some(name.split_at(end))
 }
 
 impl Hash for Key {

@@ -15,6 +15,7 @@ pub mod limits;
 mod listing;
 mod message;
 mod options;
+mod promise;
 mod state;
 
 pub use bytes::{Payload, Shared, Text};
@@ -27,9 +28,11 @@ pub use key::{Key, KeyMap, Kind, PartitionId};
 pub use listing::{Relisting, Row, Stage};
 pub use message::{Asker, Beginning, Content, Message, Operation, PromiseRef, Ticket, Topic};
 pub use options::{ANY_VERSION, FIRST_VERSION, Limit, Options, Quota, Retry};
+pub use promise::{Address, Settlement, Snapshot, Terms};
 pub use state::{
-    Chunk, Claim, Custody, Entity, Entry, Errand, Extra, Failing, Gate, Head, Journal, Mail,
-    ParkCause, Parked, Partition, Pending, PendingStep, Resident, Run, WHOLE_RUN,
+    Chunk, Claim, Custody, Entity, Entry, Errand, Extra, Failing, Gate, Head, Journal, Lease, Mail,
+    Open, ParkCause, Parked, Partition, Pending, PendingStep, Promised, Resident, Run, Task,
+    TaskState, WHOLE_RUN,
 };
 
 /// Milliseconds: since the Unix epoch for a moment, or a plain count for a duration.

@@ -3,7 +3,7 @@
 
 use minicbor::{Decode, Encode};
 
-use crate::{CallId, Incarnation, Key, Millis, Options, Outcome, Payload, Shared, Text};
+use crate::{CallId, Incarnation, Key, Millis, Options, Outcome, Payload, Shared, Snapshot, Text};
 
 /// One call of one incarnation of a run.
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
@@ -92,6 +92,12 @@ pub enum Content {
     /// Gives back what was granted, or withdraws the request for it.
     #[n(9)]
     Release,
+    /// Asks an open promise for a report, once it has settled.
+    #[n(10)]
+    Subscribe,
+    /// An open promise tells a caller how it has settled.
+    #[n(11)]
+    Report(#[n(0)] Incarnation, #[n(1)] CallId, #[n(2)] Shared<Snapshot>),
 }
 
 /// What a run is started with. Without a function it is a promise that stands alone.

@@ -2,7 +2,7 @@
 
 use minicbor::{Decode, Encode};
 
-use crate::{Millis, Text, after};
+use crate::{Millis, Shared, Terms, Text, after};
 
 pub const FIRST_VERSION: u32 = 1;
 /// Stands for the latest version, until the engine has learnt which that is.
@@ -43,6 +43,9 @@ pub struct Options {
     /// Only a worker in this group may run it.
     #[n(13)]
     pub group: Option<Text>,
+    /// With these, the run is an open promise.
+    #[n(14)]
+    pub terms: Option<Shared<Terms>>,
 }
 
 impl Options {
@@ -63,6 +66,7 @@ impl Options {
             tags: Vec::new(),
             delay: None,
             group: None,
+            terms: None,
         };
         options.as_deref().unwrap_or(&NONE)
     }

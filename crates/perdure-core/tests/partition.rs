@@ -30,7 +30,10 @@ fn started() -> Partition<()> {
     let mut partition = Partition::new(0, 1);
     let beginning =
         Beginning { function: "f".into(), input: Default::default(), time: 0, options: None };
-    apply(&mut partition, Event::Start(Start { run: key(), incarnation: 1, beginning }));
+    apply(
+        &mut partition,
+        Event::Start(Start { run: key(), incarnation: 1, beginning, parent: None }),
+    );
     partition
 }
 

@@ -9,6 +9,7 @@
 
 mod attempt;
 mod batch;
+mod crossing;
 mod driver;
 mod executor;
 mod history;
@@ -16,6 +17,7 @@ mod host;
 mod job;
 mod mailbox;
 pub mod offline;
+mod open;
 mod orders;
 mod query;
 mod quiet;
@@ -35,6 +37,10 @@ pub use executor::{Executor, Task, TaskEnd};
 pub use host::{Activation, Coroutine, Host, Produced, Progressed, panic_message};
 pub use job::{Done, Job, Services};
 pub use mailbox::Mailbox;
+pub use open::{
+    Fence, Inspection, Leg, Notice, OpenAsk, Outlet, OutletId, Standing, Suspension, TaskStanding,
+    Tidings,
+};
 pub use orders::{
     AttemptOrder, Craft, Introduction, Line, News, Order, Report, Sequel, Skill, StayId, TurnOrder,
     WorkerId,

@@ -89,7 +89,7 @@ fn check_journal(store: &dyn Store, key: &Key, run: &Run) -> Result<()> {
     let (mut turns, mut calls) = (0, 0);
     History::of(key, run).read::<Error>(store, |entry| {
         turns += u64::from(matches!(entry, Entry::Turn(_)));
-        calls += u64::from(matches!(entry, Entry::Called(_)));
+        calls += u64::from(matches!(entry, Entry::Called(_) | Entry::Promised(_)));
         Ok(())
     })?;
     match (turns, calls) == (run.turns, run.calls)

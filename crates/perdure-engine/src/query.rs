@@ -1,7 +1,7 @@
 //! What a list or a count asks for, and one page of its answer.
 
 use minicbor::{Decode, Encode};
-use perdure_core::{Key, Kind, Millis, Row, Stage, Text};
+use perdure_core::{Key, Kind, Millis, Row, Run, Stage, Text};
 
 #[derive(Clone, Debug, Encode, Decode)]
 pub struct Query {
@@ -33,6 +33,10 @@ pub struct Query {
     /// The most rows to return. Without it, they are counted.
     #[n(9)]
     pub limit: Option<usize>,
+
+    /// Only open promises, and among them those that other lists leave out.
+    #[n(10)]
+    pub is_open: bool,
 }
 
 /// Neither order depends on anything that changes, so paging yields each run once.
@@ -72,6 +76,7 @@ impl Query {
             until: Millis::MAX,
             after,
             limit,
+            is_open: false,
         }
     }
 
@@ -81,6 +86,7 @@ impl Query {
 
     pub(crate) fn has_function(&self, function: &Text) -> bool {
         self.function.as_ref().is_none_or(|wanted| wanted == function)
+            && (self.is_open || !Run::is_minor(function))
     }
 
     pub(crate) fn has_times(&self) -> bool {
@@ -88,7 +94,9 @@ impl Query {
     }
 
     pub(crate) fn has_key(&self, key: &Key) -> bool {
-        key.kind() == self.kind && key.has_prefix(self.namespace.as_bytes(), self.prefix.as_bytes())
+        key.kind() == self.kind
+            && (key.is_rooted() || !self.is_open)
+            && key.has_prefix(self.namespace.as_bytes(), self.prefix.as_bytes())
     }
 
     #[inline]

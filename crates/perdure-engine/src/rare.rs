@@ -42,4 +42,12 @@ pub enum Rare {
     WorkerDrained,
     ParkedAsWorkerKiller,
     ReceiptExpired,
+    DeadlineAppliedOnTouch,
+    FenceLoadedItsTask,
+    SuspensionDeclined,
+    OfferPutOff,
+    OfferWaitedForOutlet,
+    OfferRecalled,
+    LeaseExpired,
+    NoticeKept,
 }

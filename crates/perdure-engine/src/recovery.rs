@@ -1,17 +1,23 @@
 //! Rebuilds the partitions from the checkpoint and the log's tail.
 
-use perdure_core::Partition;
+use std::collections::VecDeque;
+
 use perdure_core::checkpoint::Changes;
 use perdure_core::event::Record;
+use perdure_core::{Effect, Event, Partition};
 use perdure_storage::{Rejected, Result, Storage, Store, Verdict};
 
 use crate::driver::Local;
 use crate::{BatchReader, Driver, Now, Settings, stored};
 
+/// How much of the latest news of settlements is sent again, since a crash may have come before it left.
+const NEWS_SENT_AGAIN: usize = 1024;
+
 /// The state as of the log's end, before any work has been derived from it.
 pub(crate) struct Recovered {
     pub partitions: Vec<Partition<Local>>,
     pub changes: Changes,
+    pub news: VecDeque<Effect>,
     pub events: u64,
     /// The space that the log's tail takes.
     pub bytes: u64,
@@ -43,6 +49,7 @@ impl Recovered {
             changes: manifest
                 .as_ref()
                 .map_or(Changes::after(0, 0), |last| Changes::after(last.number, last.next_pack)),
+            news: VecDeque::new(),
             events: 0,
             bytes: 0,
         };
@@ -84,8 +91,13 @@ impl Recovered {
                     partition.install(key.clone(), run);
                 }
             }
+            if let Event::Purged(purged) = &event {
+                self.news.retain(|news| !matches!(news, Effect::Notify { promise, .. } if promise.key == purged.run));
+            }
             partition.apply(position, event, &mut effects);
-            effects.clear();
+            self.news
+                .extend(effects.drain(..).filter(|effect| matches!(effect, Effect::Notify { .. })));
+            self.news.drain(..self.news.len().saturating_sub(NEWS_SENT_AGAIN));
             if partition.head.expired_packs > self.changes.first_pack() {
                 let detail =
                     "it is an older copy: the log refers to runs that it does not have yet";

@@ -4,7 +4,7 @@ use minicbor::{Decode, Encode};
 use perdure_core::{Beginning, CallId, Content, Incarnation, Key, Outcome, Payload, Text};
 use tokio::sync::oneshot;
 
-use crate::{EntityStatus, Page, Query, Status, WorkerStatus};
+use crate::{EntityStatus, Notice, OpenAsk, Page, Query, Standing, Status, WorkerStatus};
 
 pub struct Request {
     pub run: Key,
@@ -70,6 +70,10 @@ pub enum Ask {
         #[n(1)]
         is_childless: bool,
     },
+
+    /// For a rooted key only.
+    #[n(9)]
+    Open(#[n(0)] Box<OpenAsk>),
 }
 
 /// A question about the engine as a whole.
@@ -88,6 +92,19 @@ pub enum Command {
     Workers(#[n(0)] Text),
     #[n(3)]
     Committed,
+
+    /// Renews the leases that this process holds at these versions.
+    #[n(4)]
+    Renew(#[n(0)] Text, #[n(1)] Vec<(Key, u64)>),
+
+    /// The notices of this namespace that wait for a stream.
+    #[n(5)]
+    Undelivered {
+        #[n(0)]
+        namespace: Text,
+        #[n(1)]
+        drops_news: bool,
+    },
 }
 
 #[derive(Clone, Debug, Encode, Decode)]
@@ -125,6 +142,7 @@ impl Ask {
         let (beginning, others) = match self {
             Self::Start { beginning, .. } => (Some(beginning), &[][..]),
             Self::Send(letter) => (letter.start.as_ref(), letter.content.payloads()),
+            Self::Open(ask) => (None, ask.payloads()),
             _ => (None, &[][..]),
         };
         beginning.map(|beginning| &beginning.input).into_iter().chain(others)
@@ -161,6 +179,10 @@ pub enum Answer {
     /// How many batches have been synced, and how much of the log they took.
     #[n(9)]
     Committed(#[n(0)] u64, #[n(1)] u64),
+    #[n(10)]
+    Promise(#[n(0)] Box<Standing>),
+    #[n(11)]
+    Notices(#[n(0)] Vec<Notice>),
 }
 
 #[derive(Debug, Encode, Decode)]
@@ -212,6 +234,10 @@ pub enum Refusal {
     /// The server cannot be reached. The request may have taken effect.
     #[n(9)]
     Unavailable(#[n(0)] String),
+
+    /// A second promise that the request names is missing, or cannot do what is asked.
+    #[n(10)]
+    Unfit(#[n(0)] String),
 }
 
 impl From<&perdure_storage::Error> for Refusal {

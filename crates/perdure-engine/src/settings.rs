@@ -29,7 +29,8 @@ pub struct Settings {
     pub retention: Option<Duration>,
     /// Whether each event goes through the replay checker, which is slow.
     pub checks_replay: bool,
-    /// For users' tests: whether time is skipped, and whether each turn replays its journal.
+    /// For users' tests: whether the clock may be set, time is skipped, and each turn replays its journal.
+    pub has_own_clock: bool,
     pub skips_time: bool,
     pub replays_always: bool,
     /// How many milliseconds such a test's clock is ahead at the start.
@@ -40,6 +41,8 @@ pub struct Settings {
     pub piece_bytes: usize,
     /// A journal goes to a worker or a client in pages of about this size.
     pub page_bytes: usize,
+    /// Whoever acquires a task is given about this much of its journal, and asks for the rest call by call.
+    pub preload_bytes: usize,
     /// Added to each commit, to stand in for slower storage.
     pub commit_delay: Duration,
 }
@@ -59,12 +62,14 @@ impl Default for Settings {
             takes_workers: false,
             claims_within: Duration::from_secs(2),
             receipt_life: Duration::from_secs(600),
+            has_own_clock: false,
             skips_time: false,
             replays_always: false,
             clock_offset: 0,
             few_runs: 32,
             piece_bytes: 1 << 20,
             page_bytes: 256 << 10,
+            preload_bytes: 16 << 20,
             commit_delay: Duration::ZERO,
         }
     }

@@ -379,7 +379,7 @@ fn state(run: &Run) -> RunState {
     match run.stage() {
         Stage::Pending => {
             let until = run.extra.as_ref().and_then(|extra| extra.deadlines.get(WHOLE_RUN));
-            RunState::Pending { until: until.map(moment) }
+            RunState::Pending { until: until.or(run.deadline()).map(moment) }
         }
         Stage::Running => RunState::Running,
         Stage::Suspended => RunState::Suspended,

@@ -19,6 +19,7 @@ pub type Verdict = Result<(), &'static str>;
 pub const MAX_KEY_BYTES: usize = 3 * MAX_ID_BYTES;
 const MAX_SKILLS: usize = 10_000;
 const MAX_GROUPS: usize = 32;
+const ONLY_SERVERS: &str = "only a server makes open promises";
 
 fn require(holds: bool, otherwise: &'static str) -> Verdict {
     if holds { Ok(()) } else { Err(otherwise) }
@@ -49,6 +50,7 @@ fn outcome(outcome: &Outcome) -> Verdict {
 
 fn options(options: &Option<Box<Options>>) -> Verdict {
     let Some(options) = options else { return Ok(()) };
+    require(options.terms.is_none(), ONLY_SERVERS)?;
     require(options.tags.len() <= MAX_TAGS, "there are more than 32 tags")?;
     options.tags.iter().chain(&options.tenant).chain(&options.group).try_for_each(text)
 }
@@ -56,13 +58,13 @@ fn options(options: &Option<Box<Options>>) -> Verdict {
 fn key(key: &Key, namespace: &[u8], kinds: &[Kind]) -> Verdict {
     require(key.namespace() == namespace, "an id is of another namespace")?;
     require(key.as_bytes().len() <= MAX_KEY_BYTES, "an id is over the limit of 1 KiB")?;
-    let is_well_formed = key.kind() == Kind::Run || !key.is_child();
+    let is_well_formed = key.kind() == Kind::Run || !(key.is_child() || key.is_rooted());
     require(kinds.contains(&key.kind()) && is_well_formed, "an id is of the wrong kind")
 }
 
 fn beginning(run: &Key, beginning: &Beginning) -> Verdict {
     require(
-        run.kind() == Kind::Run && !run.is_child(),
+        run.kind() == Kind::Run && !run.is_child() && !run.is_rooted(),
         "only a run with an id of its own can be started",
     )?;
     text(&beginning.function).and(payload(&beginning.input)).and(options(&beginning.options))
@@ -82,6 +84,11 @@ pub fn request(namespace: &Text, run: &Key, ask: &Ask) -> Verdict {
             let Letter { content, start, .. } = &**letter;
             start.iter().try_for_each(|start| beginning(run, start))?;
             match content {
+                Content::Operate(sent)
+                    if run.kind() == Kind::Schedule && sent.method == "create".into() =>
+                {
+                    Err(ONLY_SERVERS)
+                }
                 Content::Operate(sent) => is(&[Kind::Entity, Kind::Schedule]).and(operation(sent)),
                 Content::Post(topic, value) => {
                     is(&[Kind::Run]).and(text(&topic.name)).and(outcome(value))
@@ -91,6 +98,7 @@ pub fn request(namespace: &Text, run: &Key, ask: &Ask) -> Verdict {
                 _ => Err("a client cannot send this message"),
             }
         }
+        Ask::Open(_) => Err("a client cannot send this request"),
         Ask::Read { .. } => is(&[Kind::Entity, Kind::Schedule]),
         Ask::Resume { .. } => is(&[Kind::Run, Kind::Entity, Kind::Schedule]),
         Ask::Result
@@ -113,6 +121,9 @@ pub fn command(namespace: &Text, command: &Command) -> Verdict {
         }
         Command::Workers(named) => is_own(named),
         Command::Checkpoint | Command::Committed => Ok(()),
+        Command::Renew(..) | Command::Undelivered { .. } => {
+            Err("a client cannot send this command")
+        }
     }
 }
 

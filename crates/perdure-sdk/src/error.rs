@@ -175,7 +175,7 @@ impl Error {
             Refusal::Unfinished => {
                 (ErrorKind::Conflict, format!("run {run} has not finished, so it cannot be purged"))
             }
-            Refusal::Conflict(message) => (ErrorKind::Conflict, message),
+            Refusal::Conflict(message) | Refusal::Unfit(message) => (ErrorKind::Conflict, message),
             Refusal::Parked { reason, until_resumed } => {
                 let or_open = if until_resumed {
                     ""
@@ -197,6 +197,11 @@ impl Error {
         };
         Self::of(kind, message)
     }
+}
+
+/// For a door that talks to the engine itself.
+pub fn error_of(refusal: Refusal) -> Error {
+    Error::from_refusal(&"", refusal)
 }
 
 /// Keeps the text of the error and of its causes, since only text can be recorded. An error of

@@ -56,8 +56,10 @@ pub mod __private {
         Code, Definition, IsFunction, IsStep, Item, Returns, UseCxCallOrEngineStart, check_input,
     };
     pub use crate::entity::{Applied, apply};
+    pub use crate::error::error_of;
     pub use crate::function::begin;
     #[cfg(feature = "remote")]
     pub use crate::remote::stop_signal;
+    pub use crate::schedule::{PromiseSchedule, Template};
     pub use crate::step::{async_step, blocking_step};
 }

@@ -32,6 +32,8 @@ use crate::registry::{LocalHost, Registry};
 use crate::time::{epoch_millis, millis};
 use crate::{Engine, EngineBuilder, Error, Function, Result};
 
+const PUBLIC_URL: &str = "http://perdure.test";
+
 /// An [`Engine`] that keeps everything in memory, with a clock of its own.
 ///
 /// While a client waits for a run or an entity, and no step is running, the clock jumps to the next
@@ -62,6 +64,7 @@ impl TestEngine {
     fn open_with(builder: EngineBuilder, replays_always: bool) -> Result<Self> {
         let partitions = builder.partition_count();
         let (registry, settings) = builder.build()?;
+        registry.public_url.suggest(PUBLIC_URL);
         let (memory, settings) =
             (Memory::default(), Settings { replays_always, skips_time: true, ..settings });
         let engine = start(&memory, &registry, settings.clone(), partitions)?;
@@ -99,6 +102,7 @@ impl TestEngine {
     /// Restarts with the code and the limits of `builder`, as a deploy would.
     pub fn deploy(&mut self, builder: EngineBuilder) -> Result<()> {
         let (registry, settings) = builder.build()?;
+        registry.public_url.suggest(PUBLIC_URL);
         (self.registry, self.settings.skills) = (registry, settings.skills);
         self.restart(Duration::ZERO)
     }
@@ -122,14 +126,25 @@ pub async fn check_determinism<F: Function>(
     TestEngine::open_checking(builder)?.run("checked", function, input).await
 }
 
+impl EngineBuilder {
+    /// For `perdure serve --testing`. Its clock can be set, and skips no time by itself.
+    #[doc(hidden)]
+    pub fn open_in_memory(self) -> Result<Engine> {
+        let partitions = self.partition_count();
+        let (registry, settings) = self.build()?;
+        start(&Memory::default(), &registry, settings, partitions)
+    }
+}
+
 fn start(
     memory: &Memory,
     registry: &Arc<Registry>,
     settings: Settings,
     partitions: u16,
 ) -> Result<Engine> {
+    let settings = Settings { has_own_clock: true, ..settings };
     let storage = memory.storage(Identity { fingerprint: 0, partitions, world: None });
-    registry.public_url.suggest("http://perdure.test");
+
     let host = LocalHost(registry.clone());
     let host: Arc<dyn Host> =
         if settings.replays_always { Arc::new(Twice(host)) } else { Arc::new(host) };

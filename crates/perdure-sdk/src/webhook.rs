@@ -30,6 +30,10 @@ pub struct Webhook<T> {
 pub(crate) struct PublicUrl(Arc<OnceLock<String>>);
 
 impl PublicUrl {
+    pub fn get(&self) -> Option<&str> {
+        self.0.get().map(String::as_str)
+    }
+
     pub fn suggest(&self, url: &str) {
         self.0.get_or_init(|| url.trim_end_matches('/').into());
     }
@@ -38,7 +42,7 @@ impl PublicUrl {
 /// A step, because the secret must be random and recorded. It runs in the engine's own process.
 #[perdure_macros::step(name = "$webhook")]
 pub(crate) async fn issue(cx: StepContext) -> Result<String> {
-    let base = cx.state::<PublicUrl>()?.0.get();
+    let base = cx.state::<PublicUrl>()?.get();
     let base = base
         .ok_or("webhooks have no address: serve the engine, or set `public_url` on its builder")?;
     let mut secret = [0; SECRET_BYTES];

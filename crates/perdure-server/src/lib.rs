@@ -1,4 +1,5 @@
-//! Serves an engine to clients and workers in Rust, and over HTTP and JSON to everything else.
+//! Serves an engine to clients and workers in Rust, to the Resonate SDKs, and over HTTP and JSON to
+//! everything else.
 //!
 //! ```
 //! use perdure::Engine;
@@ -20,6 +21,7 @@ mod api;
 mod listener;
 mod native;
 mod options;
+mod resonate;
 pub mod views;
 
 use std::net::SocketAddr;
@@ -53,6 +55,7 @@ pub struct Listening {
     listeners: Vec<TcpListener>,
     addresses: Vec<SocketAddr>,
     guard: access::Guard,
+    destinations: resonate::Destinations,
     tls: Option<TlsAcceptor>,
     options: Options,
 }
@@ -64,6 +67,8 @@ struct Shared {
     lease: Duration,
     read_timeout: Duration,
     budgets: api::Budgets,
+    destinations: resonate::Destinations,
+    clock: resonate::ClockLock,
     tasks: TaskTracker,
     stop: CancellationToken,
 }
@@ -77,11 +82,12 @@ impl Server {
 
     /// Checks the options and takes the addresses, before there is an engine to serve.
     pub async fn bind(options: Options) -> Result<Listening> {
-        let (guard, tls) = (options.guard()?, options.acceptor()?);
+        let (guard, tls, destinations) =
+            (options.guard()?, options.acceptor()?, options.destinations()?);
         let listeners =
             listener::bind(options.addresses(), guard.has_tokens(), tls.is_some()).await?;
         let addresses = listeners.iter().map(TcpListener::local_addr).collect::<Result<_, _>>()?;
-        Ok(Listening { listeners, addresses, guard, tls, options })
+        Ok(Listening { listeners, addresses, guard, destinations, tls, options })
     }
 
     /// Where it listens, with the ports that the system chose for any that were zero.
@@ -123,6 +129,7 @@ impl Listening {
             listeners,
             addresses,
             guard,
+            destinations,
             tls,
             options: Options { lease, read_timeout, max_connections, .. },
         } = self;
@@ -135,9 +142,12 @@ impl Listening {
             lease,
             read_timeout,
             budgets: api::Budgets::default(),
+            destinations,
+            clock: Default::default(),
             tasks: tasks.clone(),
             stop: stop.clone(),
         });
+        resonate::start_pushing(&shared);
         let router = api::router().with_state(shared.clone());
         listener::serve(listeners, shared, router, tls, max_connections);
         Server { addresses, url, tasks, stop: stop.drop_guard() }

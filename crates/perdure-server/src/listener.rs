@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use axum::Router;
@@ -38,6 +38,10 @@ const DEAD_AFTER: Duration = Duration::from_secs(60);
 
 /// How long an idle connection may take to read the rest of an answer.
 const LAST_ANSWER_WITHIN: Duration = Duration::from_secs(600);
+
+/// The Resonate SDKs keep a connection for up to 90 idle seconds, and one of them fails its run if a
+/// request crosses our closing. So they are left to close first.
+const POOLED_FOR: Duration = Duration::from_secs(100);
 
 /// How many connections past the limit are told so at once. More are only closed.
 const MAX_REFUSALS: usize = 256;
@@ -111,10 +115,7 @@ pub(crate) fn serve(
     max_connections: usize,
 ) {
     let mut http = auto::Builder::new(TokioExecutor::new());
-    http.http1()
-        .timer(TokioTimer::new())
-        .header_read_timeout(shared.read_timeout)
-        .max_buf_size(MAX_HEAD_BYTES);
+    http.http1().header_read_timeout(None).max_buf_size(MAX_HEAD_BYTES);
     http.http2()
         .timer(TokioTimer::new())
         .keep_alive_interval(DEAD_AFTER)
@@ -186,9 +187,13 @@ impl Doorman {
             let under_way = UnderWay::new(&activity);
             let path = request.uri().path();
             // A webhook's URL is its own proof, and probes come under any name.
-            let is_open = path == "/ready" || path.starts_with("/hooks/");
+            let is_open = path == "/ready" || path == "/health" || path.starts_with("/hooks/");
             if path.starts_with("/native/") {
                 request.extensions_mut().insert(seat.clone());
+            } else if path.starts_with("/poll/") {
+                request.extensions_mut().insert(Arc::new(UnderWay::new(&activity)));
+            } else if path == "/" {
+                activity.is_pooled.store(true, Ordering::Relaxed);
             }
             match if is_open { Ok(()) } else { self.shared.guard.keep_out_pages(&request) } {
                 Ok(()) => Either::Left(self.router.clone().call(request)),
@@ -213,22 +218,25 @@ impl Doorman {
     }
 }
 
-/// What a connection has been doing. HTTP/2 has no timeout of its own for one that is idle, and before
-/// the first request it is not even known which HTTP is spoken.
+/// What a connection has been doing. One timeout serves both kinds of HTTP, since before the first request
+/// it is not known which is spoken.
 #[derive(Default)]
 struct Activity {
     under_way: AtomicUsize,
     ended: AtomicUsize,
+    is_pooled: AtomicBool,
 }
 
-struct UnderWay(Arc<Activity>);
+pub(crate) struct UnderWay(Arc<Activity>);
 
 impl Activity {
     /// Waits for a whole period without a request, and returns whether there ever was one.
     async fn silence(&self, period: Duration) -> bool {
         loop {
             let before = self.ended.load(Ordering::SeqCst);
-            tokio::time::sleep(period).await;
+            let least =
+                if self.is_pooled.load(Ordering::Relaxed) { POOLED_FOR } else { Duration::ZERO };
+            tokio::time::sleep(period.max(least)).await;
             if self.under_way.load(Ordering::SeqCst) == 0
                 && self.ended.load(Ordering::SeqCst) == before
             {

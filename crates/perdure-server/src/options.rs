@@ -13,6 +13,7 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use crate::Token;
 use crate::access::Guard;
+use crate::resonate::Destinations;
 
 const DEFAULT_ADDRESSES: [&str; 2] = ["127.0.0.1:8001", "127.0.0.1:4001"];
 const SHORTEST_WAIT: Duration = Duration::from_millis(100);
@@ -25,6 +26,9 @@ pub struct Options {
     listen: Vec<String>,
     tokens: Vec<Token>,
     hosts: Vec<String>,
+    push_to: Vec<String>,
+    push_token: Option<String>,
+    push_rate: u32,
     tls: Option<(Vec<u8>, Vec<u8>)>,
     pub(crate) lease: Duration,
     pub(crate) read_timeout: Duration,
@@ -33,11 +37,14 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        let (listen, tokens, hosts, tls) = Default::default();
+        let (listen, tokens, hosts, push_to, push_token, tls) = Default::default();
         Self {
             listen,
             tokens,
             hosts,
+            push_to,
+            push_token,
+            push_rate: 100,
             tls,
             lease: DEFAULT_LEASE,
             read_timeout: Duration::from_secs(10),
@@ -69,6 +76,22 @@ impl Options {
     pub fn allow_host(mut self, host: impl Into<String>) -> Self {
         self.hosts.push(host.into());
         self
+    }
+
+    /// Lets clients of the Resonate protocol have messages posted to this URL, and to those below it.
+    pub fn allow_push(mut self, url: impl Into<String>) -> Self {
+        self.push_to.push(url.into());
+        self
+    }
+
+    /// Sets a bearer token that each such message shows.
+    pub fn push_token(self, secret: impl Into<String>) -> Self {
+        Self { push_token: Some(secret.into()), ..self }
+    }
+
+    /// Sets how many such messages leave in a second. The default is 100.
+    pub fn push_rate(self, push_rate: u32) -> Self {
+        Self { push_rate, ..self }
     }
 
     /// Serves TLS on every address, with a chain of certificates and its key, both in PEM.
@@ -113,6 +136,10 @@ impl Options {
             return Err(Error::invalid("`max_connections` must be at least 1"));
         }
         Guard::new(&self.tokens, &self.hosts)
+    }
+
+    pub(crate) fn destinations(&self) -> Result<Destinations> {
+        Destinations::new(&self.push_to, self.push_token.as_deref(), self.push_rate)
     }
 
     pub(crate) fn acceptor(&self) -> Result<Option<TlsAcceptor>> {

@@ -131,7 +131,7 @@ pub(super) async fn resolve(
 ) -> Result<Exit> {
     let (client, value) = (&session.client, message.input.read()?);
     let standalone = async || {
-        client.promise::<Value>(&id).await.map_err(|error| match error.kind() {
+        client.find_or_create_promise::<Value>(&id).await.map_err(|error| match error.kind() {
             ErrorKind::Conflict => Error::invalid(format_args!(
                 "{id:?} is a run, so the name of its promise must follow the id"
             )),

@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::Write;
 use super::layout::Place;
 use crate::codec::{self, DecodeError};
-use crate::{Key, Kind, Millis, Relisting, Row, Stage, Text};
+use crate::{Key, Kind, Millis, Relisting, Row, Run, Stage, Text};
 
 /// A hash. Whoever reads a row under it checks the row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,7 +29,8 @@ impl Term {
     fn all_of(row: &Row) -> impl Iterator<Item = Self> {
         let namespace = row.key.namespace();
         let tags = row.tags.iter().map(move |tag| Self::tag(namespace, row.stage, tag));
-        tags.chain([Self::function(namespace, row.stage, &row.function)])
+        let is_listed = !Run::is_minor(&row.function);
+        tags.chain(is_listed.then(|| Self::function(namespace, row.stage, &row.function)))
     }
 
     pub fn prefix(self) -> Vec<u8> {

@@ -33,6 +33,13 @@ impl Edit<'_> {
             Call::Function { name: function, input, id: own_id, mut options } => {
                 Options::inherit(&mut options, self.run.options());
                 let to = match own_id {
+                    Some(own_id)
+                        if Options::of(&options).terms.is_some()
+                            && let Ok(key) =
+                                Key::rooted(self.key.namespace(), &own_id.to_string()) =>
+                    {
+                        key
+                    }
                     Some(own_id) => self.key.relative(Kind::Run, own_id.as_bytes()),
                     // It may outlive this run, whose id may then be used again.
                     None if Options::of(&options).is_detached => {

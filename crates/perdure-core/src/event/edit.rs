@@ -58,6 +58,8 @@ impl Edit<'_> {
     pub fn deliver(&mut self, delivery: Delivery) {
         if self.run.returned.is_some() {
             self.run.journal.push(&Entry::Delivered(delivery));
+        } else if self.run.is_delegated() {
+            self.pass_through(delivery);
         } else {
             self.run.inbox.push_back(delivery);
             self.run.offer_turn(self.key, self.effects);

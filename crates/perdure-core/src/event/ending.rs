@@ -9,6 +9,9 @@ use crate::{
 impl Edit<'_> {
     /// Steps, children and operations go on until they settle. Calls that only wait are dropped.
     pub fn end(&mut self, mut outcome: Outcome, mut continues: Option<u32>) {
+        if self.run.open.is_some() {
+            return self.end_open(outcome);
+        }
         let missed_cancel = self.run.inbox.contains(&Delivery::Cancel);
         // A function that continues without ever waiting would never hear of it.
         if missed_cancel && continues.take_if(|_| self.run.turns == 1).is_some() {
@@ -36,7 +39,7 @@ impl Edit<'_> {
     }
 
     pub fn ask_to_stop(&mut self) {
-        if self.run.is_unstarted() {
+        if self.run.is_unstarted() || self.run.open.is_some() {
             self.end(Err(Failure::cancelled()), None);
         } else if self.run.returned.is_none() {
             self.deliver(Delivery::Cancel);
@@ -93,6 +96,7 @@ impl Edit<'_> {
             self.claims().into_iter().for_each(|call| self.release(call));
         }
         self.run.parked = None;
+        self.announce_settlement();
         let Some(outcome) = &self.run.returned else { return };
         for caller in self.run.callers.drain(..) {
             self.head.answer(Asker::Run(caller), outcome.clone(), self.effects);

@@ -15,12 +15,13 @@ pub(super) fn refusal(key: &Key, run: &Run, topic: &Topic) -> Option<Box<Failure
         Err(failure) => conflict(format!("{what} has already ended: {}", failure.message)),
     };
     let mail = run.extra.as_ref().map(|extra| &extra.mail);
-    if run.is_promise() != topic.name.as_bytes().is_empty() {
-        conflict(match run.is_promise() {
+    let is_promise = run.is_promise() || run.open.is_some();
+    if is_promise != topic.name.as_bytes().is_empty() {
+        conflict(match is_promise {
             true => format!("{key} is a standalone promise, and has no {topic}"),
             false => format!("{key} is a run of `{}`, and no standalone promise", run.function),
         })
-    } else if run.is_promise() {
+    } else if is_promise {
         settled(format!("promise {key}"), run.returned.as_ref()?)
     } else if let Some(first) = mail.and_then(|mail| mail.first(topic)).filter(|_| topic.is_promise)
     {
@@ -41,8 +42,8 @@ impl Edit<'_> {
 
     /// If the function is waiting for the value, the asker is answered once it has seen its type.
     pub fn post(&mut self, topic: &Topic, value: Outcome, asker: Asker, request: Option<u64>) {
-        if self.run.is_promise() {
-            self.run.returned = Some(value);
+        if self.run.is_promise() || self.run.open.is_some() {
+            self.end(value, None);
             return self.answer(asker, Ok(Payload::null()));
         }
         self.mail().keep(topic, value, false);

@@ -6,8 +6,8 @@ use super::edit::Edit;
 use super::{Changed, mail, start};
 use crate::limits::REMEMBERED_REQUESTS;
 use crate::{
-    Asker, Content, Effect, Failure, FailureKind, Kind, Message, Partition, PartitionId, Payload,
-    Run, Ticket,
+    Asker, Content, Delivery, Effect, Failure, FailureKind, Kind, Message, Partition, PartitionId,
+    Payload, Run, Ticket,
 };
 
 /// A message arrives. It takes effect only if it is the next one of its channel.
@@ -100,7 +100,7 @@ fn receive<'a, L: Default>(
             partition.create(to.clone(), Run::without_function(&to));
             Ok(content)
         }
-        (Content::Post(..), None) => {
+        (Content::Post(..) | Content::Subscribe, None) => {
             Err(Err(Failure::new(FailureKind::NotFound, format!("no run has the id {to}"))))
         }
         (Content::Post(topic, value), Some(run)) => match mail::refusal(&to, run, &topic) {
@@ -108,6 +108,13 @@ fn receive<'a, L: Default>(
             None => Ok(Content::Post(topic, value)),
         },
         (content, Some(run)) if run.outcome().is_none() => Ok(content),
+        (Content::Subscribe, Some(run)) => {
+            let (Asker::Run(caller), Some(promise)) = (asker, run.snapshot(&to)) else {
+                return None;
+            };
+            partition.head.report(caller, promise.into(), effects);
+            return None;
+        }
         (Content::Suspend, Some(_)) => {
             Err(Err(Failure::new(FailureKind::Conflict, format!("run {to} has finished"))))
         }
@@ -124,12 +131,22 @@ fn receive<'a, L: Default>(
 }
 
 fn act(edit: &mut Edit<'_>, content: Content, asker: Asker, request: Option<u64>) {
-    let is_entity = edit.run.entity.is_some();
+    let (is_entity, is_task) =
+        (edit.run.entity.is_some(), edit.run.open.is_some() && !edit.run.is_delegated());
     match (content, asker) {
         (Content::Settle(_, call, outcome), _) if is_entity => edit.on_started(call, outcome),
-        (Content::Settle(of, call, outcome), _) if of == edit.run.incarnation => {
-            edit.settle(call, outcome)
+        (Content::Settle(of, call, outcome), _) if of == edit.run.incarnation => match is_task {
+            true => edit.hear(call, &crate::Entry::Delivered(Delivery::Settled(call, outcome))),
+            false => edit.settle(call, outcome),
+        },
+        (Content::Report(of, call, promise), _) if of == edit.run.incarnation => {
+            if is_task {
+                edit.hear(call, &crate::Entry::Reported(call, promise));
+            } else if let Some(settlement) = &promise.settlement {
+                edit.settle(call, settlement.outcome.clone());
+            }
         }
+        (Content::Subscribe, Asker::Run(caller)) => edit.run.callers.push_back(caller),
         (Content::Grant(of, call), _) if of == edit.run.incarnation => edit.on_grant(call),
         (Content::Post(topic, value), asker) => {
             remember(edit, request);
@@ -167,6 +184,7 @@ fn act(edit: &mut Edit<'_>, content: Content, asker: Asker, request: Option<u64>
                 Content::Terminate(reason, time) => edit.terminate(&reason, time),
                 _ => {
                     edit.run.extra_mut().is_suspended = true;
+                    edit.offer_task();
                     edit.answer_waiting_clients();
                 }
             }

@@ -5,6 +5,7 @@
 mod calls;
 mod checker;
 mod claims;
+mod delegation;
 mod edit;
 mod ending;
 mod entities;
@@ -12,9 +13,11 @@ mod lifecycle;
 mod mail;
 mod messages;
 mod parking;
+mod promises;
 mod removal;
 mod start;
 mod steps;
+mod tasks;
 mod timers;
 mod turn;
 mod workers;
@@ -23,12 +26,15 @@ use minicbor::{Decode, Encode};
 use strum::{IntoStaticStr, VariantNames};
 
 pub use claims::Limited;
+pub use delegation::Delegated;
 pub use entities::{EntityWork, Operated};
 pub use messages::{Acknowledged, Asked, ReceiptsDropped, Received};
 pub use parking::{Acquitted, Death, Park, Resume, Revived, Trial};
+pub use promises::{Listened, Settled};
 pub use removal::{Expired, Purged};
 pub use start::Start;
 pub use steps::{Heartbeat, StepBegan, StepFailed, StepSettled};
+pub use tasks::{TaskChange, Tasked};
 pub use timers::TimersFired;
 pub use turn::{Notes, Turn};
 pub use workers::{Bound, Unattended};
@@ -88,6 +94,14 @@ pub enum Event {
     ReceiptsDropped(#[n(0)] ReceiptsDropped),
     #[n(24)]
     Acquitted(#[n(0)] Acquitted),
+    #[n(25)]
+    Settled(#[n(0)] Settled),
+    #[n(26)]
+    Listened(#[n(0)] Listened),
+    #[n(27)]
+    Tasked(#[n(0)] Tasked),
+    #[n(28)]
+    Delegated(#[n(0)] Delegated),
 }
 
 /// An event as the log holds it.
@@ -153,6 +167,10 @@ impl Event {
             | Self::Acquitted(Acquitted { run })
             | Self::Bound(Bound { run, .. })
             | Self::Unattended(Unattended { run })
+            | Self::Settled(Settled { run, .. })
+            | Self::Listened(Listened { run, .. })
+            | Self::Tasked(Tasked { run, .. })
+            | Self::Delegated(Delegated { run, .. })
             | Self::Operated(Operated { run, .. })
             | Self::Limited(Limited { run, .. })
             | Self::StepBegan(StepBegan { run, .. })
@@ -186,7 +204,7 @@ impl<L: Default> Partition<L> {
         match event {
             Event::Opened => lifecycle::open(self, effects),
             Event::Closed => lifecycle::close(self),
-            Event::Start(event) => event.apply(self, None, effects),
+            Event::Start(event) => event.apply(self, effects),
             Event::Turn(event) => event.apply(self, effects),
             Event::StepSettled(event) => event.apply(self, effects),
             Event::StepFailed(event) => event.apply(self, effects),
@@ -209,6 +227,10 @@ impl<L: Default> Partition<L> {
             Event::Deployed => workers::deploy(self),
             Event::ReceiptsDropped(event) => event.apply(self),
             Event::Acquitted(event) => event.apply(self, effects),
+            Event::Settled(event) => event.apply(self, effects),
+            Event::Listened(event) => event.apply(self, effects),
+            Event::Tasked(event) => event.apply(self, effects),
+            Event::Delegated(event) => event.apply(self, effects),
         }
     }
 }

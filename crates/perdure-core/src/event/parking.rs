@@ -51,9 +51,11 @@ impl Resume {
             if self.accept_changes {
                 run.accepted = run.calls;
             }
-            if let Some(extra) = run.extra.as_mut().filter(|_| self.is_asked) {
-                extra.is_suspended = false;
+            if self.is_asked && run.is_suspended() {
+                run.extra_mut().is_suspended = false;
+                edit.offer_task();
             }
+            let run = &mut *edit.run;
             if run.parked.take().is_none() {
                 return run.offer_turn(edit.key, edit.effects);
             }

@@ -15,18 +15,24 @@ pub struct Start {
     pub incarnation: Incarnation,
     #[n(2)]
     pub beginning: Beginning,
+    /// The call that starts it, unless a client does.
+    #[n(3)]
+    pub parent: Option<Box<PromiseRef>>,
 }
 
 impl Start {
     pub(super) fn apply<'a, L: Default>(
         self,
         partition: &'a mut Partition<L>,
-        parent: Option<PromiseRef>,
         effects: &mut Vec<Effect>,
     ) -> Changed<'a, L> {
         let mut run = Run::new(self.incarnation, self.beginning);
-        run.callers.extend(parent.clone());
-        run.parent = parent.map(Box::new);
+        run.callers.extend(self.parent.as_deref().cloned());
+        run.parent = self.parent;
+        if run.open.is_some() {
+            effects.extend(run.live_task().map(|_| Effect::Task(self.run.clone())));
+            return Some(partition.create(self.run, run));
+        }
         let Options { timeout, is_limited, .. } = *run.options();
         let start_at = run.options().start_time(run.started);
         if !(run.is_promise() || start_at.is_some() || is_limited) {
@@ -76,7 +82,8 @@ pub(super) fn start_or_attach<'a, L: Default>(
         None => Some(caller),
     };
     if is_new {
-        Start { run: key, incarnation, beginning }.apply(partition, caller, effects)
+        Start { run: key, incarnation, beginning, parent: caller.map(Box::new) }
+            .apply(partition, effects)
     } else {
         let caller = caller?;
         partition.edit(&key, effects, |edit| edit.run.callers.push_back(caller))

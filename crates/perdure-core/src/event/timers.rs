@@ -23,7 +23,10 @@ impl TimersFired {
         effects: &mut Vec<Effect>,
     ) -> Changed<'a, L> {
         partition.edit(&self.run, effects, |edit| match self.run.kind() {
-            Kind::Run => wake_run(edit, self.time),
+            Kind::Run => {
+                edit.date_open(self.time);
+                wake_run(edit, self.time)
+            }
             Kind::Entity | Kind::Schedule => edit.wake_entity(self.time),
             Kind::Gate => edit.open_gate(self.time),
         })

@@ -44,6 +44,9 @@ pub struct Extra {
     /// What a repeated start is compared with, once it has continued as new.
     #[n(11)]
     pub first_input: Option<Payload>,
+    /// It has made one call in place of its own work, and ends as that does.
+    #[n(12)]
+    pub is_delegated: bool,
 }
 
 /// Locks or a permit. They are asked for one at a time, and in order, so claims cannot deadlock.

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use minicbor::{Decode, Encode};
 
-use crate::{Call, CallId, Delivery, Millis, Outcome, Payload, Topic, codec};
+use crate::{
+    Call, CallId, Delivery, Key, Millis, Outcome, Payload, Shared, Snapshot, Text, Topic, codec,
+};
 
 /// The unfinished chunk is stored with its run, and so is written again when the run changes.
 const CHUNK_BYTES: usize = 8 << 10;
@@ -37,6 +39,26 @@ pub enum Entry {
         #[n(2)]
         randoms: u64,
     },
+    /// A task's call.
+    #[n(6)]
+    Promised(#[n(0)] Box<Promised>),
+    /// That call has settled. The promise is here whole, so a replay needs nothing but this journal.
+    #[n(7)]
+    Reported(#[n(0)] CallId, #[n(1)] Shared<Snapshot>),
+}
+
+/// The open promise that a task calls.
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub struct Promised {
+    #[n(0)]
+    pub key: Key,
+    #[n(1)]
+    pub function: Text,
+    /// Whether the task created it. Of any other, only the key is known.
+    #[n(2)]
+    pub is_own: bool,
+    #[n(3)]
+    pub input: Option<Payload>,
 }
 
 /// A finished part of a journal.
@@ -54,6 +76,7 @@ impl Entry {
         match self {
             Self::Delivered(delivery) => delivery.payload_bytes(),
             Self::Called(call) => call.payload_bytes(),
+            Self::Reported(_, promise) => promise.payload_bytes(),
             _ => 0,
         }
     }

@@ -1,4 +1,4 @@
-//! One execution of a function. Entities, gates and standalone promises are kept as runs too, so
+//! One execution of a function. Entities, gates and promises of their own are kept as runs too, so
 //! that loading, eviction, timers and checkpoints are written once.
 
 use std::collections::VecDeque;
@@ -12,8 +12,8 @@ use crate::codec;
 use crate::codec::LARGE_BYTES;
 use crate::{
     Beginning, CallId, Claim, Delivery, Effect, Entity, Extra, FIRST_VERSION, FailureKind, Gate,
-    Incarnation, Journal, Key, Kind, Millis, Options, Outcome, Payload, PromiseRef, Stage, Text,
-    json,
+    Incarnation, Journal, Key, Kind, Millis, Open, Options, Outcome, Payload, PromiseRef, Stage,
+    Text, json,
 };
 
 #[derive(Clone, Debug, Encode, Decode)]
@@ -69,6 +69,8 @@ pub struct Run {
     pub entity: Option<Box<Entity>>,
     #[n(21)]
     pub gate: Option<Box<Gate>>,
+    #[n(22)]
+    pub open: Option<Box<Open>>,
 }
 
 #[derive(Clone, Debug, Encode, Decode)]
@@ -122,6 +124,7 @@ impl Run {
             returned: None,
             parent: None,
             parked: None,
+            open: Options::of(&options).terms.as_ref().map(|terms| Box::new(Open::new(terms))),
             options,
             extra: None,
             entity: None,
@@ -184,6 +187,16 @@ impl Run {
         self.extra.as_ref().is_some_and(|extra| extra.is_suspended)
     }
 
+    #[inline]
+    pub fn is_delegated(&self) -> bool {
+        self.extra.as_ref().is_some_and(|extra| extra.is_delegated)
+    }
+
+    /// Whether it waits for a worker, and none has done anything for it yet.
+    pub fn can_delegate(&self) -> bool {
+        self.calls == 0 && (self.is_offered() || (self.wants_turn() && self.turns == 0))
+    }
+
     /// Whether the function has returned for good.
     pub(crate) fn has_ended(&self) -> bool {
         self.returned.is_some() && self.extra.as_ref().is_none_or(|extra| extra.continues.is_none())
@@ -210,6 +223,7 @@ impl Run {
             None if self.is_unstarted() || (self.entity.is_some() && self.input.is_empty()) => {
                 Stage::Pending
             }
+            None if self.open.is_some() && self.task().is_none() => Stage::Pending,
             None => Stage::Running,
         }
     }
@@ -242,7 +256,10 @@ impl Run {
         self.parked.is_none()
             && self.returned.is_none()
             && (self.turns == 0 || !self.inbox.is_empty())
-            && self.extra.as_ref().is_none_or(|extra| !(extra.is_unstarted || extra.is_suspended))
+            && self.open.is_none()
+            && self.extra.as_ref().is_none_or(|extra| {
+                !(extra.is_unstarted || extra.is_suspended || extra.is_delegated)
+            })
     }
 
     #[inline]
@@ -259,7 +276,7 @@ impl Run {
         self.wants_turn() || (self.parked.is_none() && self.pending.has_ready_steps())
     }
 
-    /// When the first timer is due. A parked run's timers wait for it to resume.
+    /// When the first timer is due. A parked run's timers wait for it to resume, but not a deadline.
     #[inline]
     pub fn alarm(&self) -> Option<Millis> {
         let due = match (&self.entity, &self.gate) {
@@ -270,15 +287,15 @@ impl Run {
                 (timer, deadline) => timer.or(deadline).map(|(due, _)| due),
             },
         };
-        due.filter(|_| self.parked.is_none())
+        due.filter(|_| self.parked.is_none()).into_iter().chain(self.deadline()).min()
     }
 
     /// When the run must be loaded even if nobody asks for it; zero is as soon as possible.
     pub fn wake(&self) -> Option<Millis> {
         match &self.parked {
-            Some(parked) => (parked.cause != ParkCause::KillsProcess).then_some(0),
-            None if self.has_work() => Some(0),
-            None => self.alarm(),
+            Some(parked) if parked.cause != ParkCause::KillsProcess => Some(0),
+            None if self.has_work() || self.live_task().is_some() => Some(0),
+            _ => self.alarm(),
         }
     }
 
@@ -313,6 +330,7 @@ impl Run {
     fn held_bytes(&self) -> usize {
         self.input.len()
             + self.pending.input_bytes()
+            + self.terms().map_or(0, |terms| terms.payload_bytes())
             + self.extra.as_ref().map_or(0, |extra| extra.payload_bytes())
             + self.entity.as_ref().map_or(0, |entity| entity.backlog_bytes)
     }
@@ -325,6 +343,10 @@ impl Run {
             + self.extra.as_ref().map_or(0, |extra| extra.items())
             + self.entity.as_ref().map_or(0, |entity| entity.backlog / 4 + entity.waiting.len())
             + self.gate.as_ref().map_or(0, |gate| gate.waiting / 3)
+            + self
+                .open
+                .as_ref()
+                .map_or(0, |open| open.listeners.len() + self.pending.len() + self.callers.len())
     }
 
     /// Roughly how many bytes the run occupies.

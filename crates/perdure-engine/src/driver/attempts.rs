@@ -133,6 +133,7 @@ impl Driver {
     #[inline]
     pub(super) fn settle_step(&mut self, run: Key, call: CallId, outcome: Outcome) {
         let partition = self.partition_of(&run);
+        self.date_open(&run);
         self.submit(partition, Event::StepSettled(event::StepSettled { run, call, outcome }));
     }
 

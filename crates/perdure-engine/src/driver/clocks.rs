@@ -32,6 +32,7 @@ impl Driver {
         }
         let keys = self.partitions.keys_where(|resident| is_clocked(&resident.key));
         keys.iter().for_each(|key| self.review(key));
+        self.review_offers();
         self.clocks.next = Some(FindClocked::default());
     }
 
@@ -53,10 +54,7 @@ impl Driver {
             && (run.gate.is_some() || run.alarm().is_some())
         {
             self.reach(Rare::ClockWasAhead);
-            self.submit(
-                partition,
-                Event::TimersFired(event::TimersFired { run: key.clone(), time }),
-            );
+            self.fire_timers(key.clone());
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use perdure_core::Effect;
+use perdure_core::{Effect, Key};
 use perdure_storage::{Error, Log};
 
 use super::Driver;
@@ -19,6 +19,8 @@ const MAX_OPEN_BYTES: usize = 8 << 20;
 pub(super) enum Held {
     Effect(Effect),
     Attempt(Box<Attempt>),
+    /// A task, and the version at which it can be acquired.
+    Offer(Key, u64),
     Reply(Reply, Result<Answer, Refusal>),
 }
 
@@ -191,6 +193,7 @@ impl Driver {
                 }
                 Held::Effect(effect) => self.perform(effect),
                 Held::Attempt(attempt) => self.steps.announced.push(*attempt),
+                Held::Offer(task, version) => self.on_durable_offer(task, version),
                 Held::Reply(reply, answer) => drop(reply.send(answer)),
             }
         }

@@ -6,7 +6,7 @@ use perdure_core::{Effect, Event, Key, Kind, Pipelining};
 use super::Driver;
 use super::clocks::is_clocked;
 use super::commits::Held;
-use crate::batch;
+use crate::{Notice, Tidings, batch};
 
 impl Driver {
     #[inline]
@@ -82,6 +82,10 @@ impl Driver {
             Effect::StopStep(promise) => self.stop_step(promise),
             Effect::AbandonStep { incarnation, call } => self.abandon_step((incarnation, call)),
             Effect::Answer { ticket, outcome } => self.answer_ticket(ticket, outcome),
+            Effect::Task(run) => self.track_task(&run),
+            Effect::Notify { to, promise } => {
+                self.notify(Notice { to: *to, tidings: Tidings::Settled(promise) })
+            }
             Effect::Send { from, to, sequence, message } => {
                 self.messages.send(from, to, sequence, message)
             }

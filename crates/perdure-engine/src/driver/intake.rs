@@ -39,16 +39,25 @@ impl Driver {
     pub(super) fn on_request(&mut self, request: Request) {
         // A purge adds to the next checkpoint. What stops a run never waits, as it makes room.
         let is_letter = request.ask.is_letter();
-        let adds_work = is_letter || matches!(request.ask, Ask::Start { .. } | Ask::Purge { .. });
+        let adds_work = match &request.ask {
+            Ask::Open(ask) => ask.adds_work(),
+            ask => is_letter || matches!(ask, Ask::Start { .. } | Ask::Purge { .. }),
+        };
         let is_in_line = self.staging.is_full()
             || (is_letter && (self.intake.letters > 0 || self.commits.is_far_behind()));
         if let Some(refusal) = self.refusal_of_requests() {
             let _ = request.reply.send(Err(refusal));
         } else if !adds_work || (!is_in_line && self.partitions.get(&request.run).is_some()) {
             self.take_in(Bulky::Request(request));
-        } else if self.intake.waiting.len() < MAX_WAITING && self.intake.bytes < MAX_WAITING_BYTES {
+        } else {
+            self.wait_for_room(request);
+        }
+    }
+
+    pub(super) fn wait_for_room(&mut self, request: Request) {
+        if self.intake.waiting.len() < MAX_WAITING && self.intake.bytes < MAX_WAITING_BYTES {
             self.intake.bytes += bytes(&request);
-            self.intake.letters += usize::from(is_letter);
+            self.intake.letters += usize::from(request.ask.is_letter());
             self.intake.waiting.push_back(request);
         } else {
             let _ = request.reply.send(Err(Refusal::Overloaded));

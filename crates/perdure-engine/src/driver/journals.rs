@@ -2,7 +2,7 @@
 
 use super::Driver;
 use crate::job::pages::{PageRead, ReadPage, Reader};
-use crate::{Answer, JournalPage, Refusal};
+use crate::{Answer, JournalPage, Refusal, Standing};
 
 impl Driver {
     pub(super) fn on_page(
@@ -12,6 +12,14 @@ impl Driver {
         match reader {
             Reader::Worker(worker, stay) => self.send_page(worker, stay, history, entries),
             // The run may have been purged meanwhile, so an error here does not stop the engine.
+            Reader::Task { reply, batch, standing } => {
+                let handed = |journal| Answer::Promise(Box::new(Standing { journal, ..*standing }));
+                self.commits.reply(
+                    batch,
+                    reply,
+                    entries.map(handed).map_err(|error| Refusal::from(&error)),
+                );
+            }
             Reader::Client { reply, batch, first_call } => {
                 let page = |entries| {
                     Answer::Journal(JournalPage {

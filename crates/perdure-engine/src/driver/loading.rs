@@ -154,6 +154,7 @@ impl Driver {
         } else {
             self.resume_if_outdated(key);
         }
+        self.take_up_task(key);
         if is_clocked(key) {
             self.review(key);
         }

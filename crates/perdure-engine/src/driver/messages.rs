@@ -108,8 +108,11 @@ impl Driver {
             }
             let (sequence, mut message) = queue.pop_front().expect("there is a first message");
             // Lists go by this time, and a million children of one turn must not share it.
-            if let Content::Start(beginning) = &mut message.content {
-                beginning.time = self.now.wall;
+            match &mut message.content {
+                // An open promise was created when its schedule was due.
+                Content::Start(beginning) if !key.is_rooted() => beginning.time = self.now.wall,
+                Content::Settle(..) | Content::Cancel => self.date_open(&key),
+                _ => {}
             }
             if sequence < self.partitions.0[usize::from(to)].head.channels.received(from) {
                 self.reach(Rare::DuplicateMessage);

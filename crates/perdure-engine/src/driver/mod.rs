@@ -12,6 +12,7 @@ mod journals;
 mod loading;
 mod memory;
 mod messages;
+mod open;
 mod queries;
 mod receipts;
 mod remote;
@@ -43,8 +44,8 @@ use crate::job::pages::ReadPage;
 use crate::job::turn::Future;
 use crate::recovery::Recovered;
 use crate::{
-    Answer, AttemptEnd, AttemptId, Command, Done, Job, News, Rare, Refusal, Reply, Request,
-    Settings, WorkerId,
+    Answer, AttemptEnd, AttemptId, Command, Done, Job, News, Outlet, OutletId, Rare, Refusal,
+    Reply, Request, Settings, WorkerId,
 };
 
 /// The time, from both clocks.
@@ -62,6 +63,8 @@ pub enum Input {
     /// A client has sent its request with this receipt only once, and will not send it again.
     Received(Key, u64),
     Worker(WorkerId, News),
+    /// A stream of notices has opened, or without one, has ended.
+    Outlet(OutletId, Option<Box<Outlet>>),
     Attempt(AttemptEnd),
     Heartbeat(AttemptId),
     Shift {
@@ -142,6 +145,7 @@ pub struct Driver {
     receipts: receipts::Receipts,
     pages: VecDeque<ReadPage>,
     remote: remote::Remote,
+    open: open::OpenPromises,
     clocks: clocks::Clocks,
     skipping: skipping::Skipping,
     turns: turns::Turns,
@@ -193,7 +197,7 @@ impl Driver {
         seed: u64,
         now: Now,
     ) -> Self {
-        let Recovered { partitions, changes, events, bytes } = recovered;
+        let Recovered { partitions, changes, news, events, bytes } = recovered;
         let count = partitions.len();
         let mut driver = Self {
             memory: memory::Memory::new(settings.run_memory()),
@@ -215,6 +219,7 @@ impl Driver {
             queries: Default::default(),
             receipts: Default::default(),
             pages: Default::default(),
+            open: Default::default(),
             clocks: Default::default(),
             skipping: Default::default(),
             turns: Default::default(),
@@ -239,6 +244,7 @@ impl Driver {
         if driver.settings.takes_workers {
             driver.remote.await_orphans(now.steady + driver.settings.claims_within);
         }
+        news.into_iter().for_each(|news| driver.commits.hold(commits::Held::Effect(news)));
         driver.take_up_receipts();
         driver.beware_of_crash_loop();
         driver.removal.on_freeze(driver.expired_packs());
@@ -251,7 +257,8 @@ impl Driver {
 
     /// Sets the time for the inputs that follow.
     pub fn set_time(&mut self, now: Now) {
-        let wall = now.wall.saturating_add_signed(self.skipping.offset);
+        self.skipping.unpinned = now.wall.saturating_add_signed(self.skipping.offset);
+        let wall = self.skipping.pinned.unwrap_or(self.skipping.unpinned);
         self.note_clock(wall);
         self.now = Now { wall, ..now };
     }
@@ -263,6 +270,7 @@ impl Driver {
             Input::Command(command, reply) => self.on_command(command, reply),
             Input::Received(run, receipt) => self.confirm_receipt(&run, receipt),
             Input::Worker(id, news) => self.on_news(id, news),
+            Input::Outlet(id, outlet) => self.on_outlet(id, outlet),
             Input::Heartbeat(id) => self.on_heartbeat(id),
             Input::Shift { shift, reply } => self.on_shift(shift, reply),
             Input::Done(done) => self.on_done(*done),
@@ -278,7 +286,19 @@ impl Driver {
         let answer = match command {
             Command::Query(query) => return self.on_query(*query, reply),
             Command::Checkpoint => return self.on_checkpoint_request(reply),
-            Command::Workers(namespace) => Answer::Workers(self.remote.statuses(&namespace)),
+            Command::Workers(namespace) => {
+                let mut workers = self.remote.statuses(&namespace);
+                workers.extend(self.outlet_statuses(&namespace));
+                workers.sort_by_key(|worker| worker.since);
+                Answer::Workers(workers)
+            }
+            Command::Renew(holder, tasks) => {
+                self.renew_leases(&holder, tasks);
+                Answer::Done
+            }
+            Command::Undelivered { namespace, drops_news } => {
+                Answer::Notices(self.undelivered(&namespace, drops_news))
+            }
             Command::Committed => Answer::Committed(self.committed().0, self.committed().1),
         };
         let _ = reply.send(self.refusal_of_requests().map_or(Ok(answer), Err));
@@ -315,6 +335,7 @@ impl Driver {
             self.write_piece();
             self.fire_alarms();
             self.wake_dormant();
+            self.advance_open();
             self.deliver_messages();
             self.try_suspects();
             self.give_up_on_orphans();
@@ -378,6 +399,7 @@ impl Driver {
             || self.has_discards()
             || self.has_piece()
             || self.has_remote_work()
+            || self.has_open_work()
             || !self.pages.is_empty()
             || self.steps.has_offers()
             || self.queries.is_ready()

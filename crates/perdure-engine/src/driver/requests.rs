@@ -14,6 +14,9 @@ use crate::{Answer, Ask, Letter, Refusal, Reply, Request, Status};
 
 impl Driver {
     pub(super) fn serve(&mut self, Request { run: key, ask, reply }: Request) {
+        if let Ask::Open(ask) = ask {
+            return self.serve_open(key, *ask, reply);
+        }
         let Some(resident) = self.partitions.get(&key) else {
             return self.serve_absent(key, ask, reply);
         };
@@ -45,6 +48,7 @@ impl Driver {
                 Some(conflict) => Some(Err(Refusal::Conflict(conflict))),
                 None => return self.pass_on(key, *letter, reply),
             },
+            Ask::Open(_) => unreachable!("it was served above"),
             Ask::Result => ending(run),
             Ask::Progress { .. } | Ask::Read { .. } => {
                 watch.and_then(|watch| watch.answer(resident, &self.remote.pools))
@@ -98,6 +102,7 @@ impl Driver {
         let needs_worker = pools
             .lack_of_turn(key, run)
             .or_else(|| run.pending.iter().find_map(|(_, call)| pools.lack_of_call(key, call)))
+            .or_else(|| self.lack_of_task(key))
             .filter(|_| run.parked.is_none());
         Status::of(key, run, local.turn_since.map(age), needs_worker, whereabouts)
     }
@@ -156,7 +161,10 @@ impl Driver {
             );
             beginning.options.take_if(|options| **options == Options::default());
         }
-        self.submit(partition, Event::Start(event::Start { run, incarnation, beginning }));
+        self.submit(
+            partition,
+            Event::Start(event::Start { run, incarnation, beginning, parent: None }),
+        );
     }
 
     fn pass_on(
@@ -170,6 +178,7 @@ impl Driver {
         } else if let Content::Terminate(_, time) = &mut content {
             *time = self.now.wall;
         }
+        self.date_open(&to);
         let ticket = receipt.map(|receipt| ticket_of(&to, receipt, request));
         let (partition, asker) =
             (self.partition_of(&to), Asker::Client(self.issue_ticket(reply, ticket)));

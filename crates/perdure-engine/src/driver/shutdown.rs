@@ -98,6 +98,7 @@ impl Driver {
         self.steps.abandon_all();
         self.remote.disconnect_all();
         self.pages.clear();
+        self.open.refuse_all(refusal);
         self.stop_staging();
         self.intake.refuse_all(refusal);
         self.replies.refuse_all(refusal);

@@ -10,16 +10,28 @@ pub enum Shift {
     Pass(Millis),
     /// As if someone had set the machine's clock.
     JumpTo(Millis),
+    /// The clock shows this time and no timer fires, until it is unpinned. [`Shift::Pass`] still fires them.
+    Pin(Option<Millis>),
+    /// Likewise no timer fires, and no notice leaves.
+    Pause(bool),
 }
 
 #[derive(Default)]
 pub(super) struct Skipping {
     pub offset: i64,
+    pub pinned: Option<Millis>,
+    pub unpinned: Millis,
+    pub is_paused: bool,
     /// Those who wait until the engine has done all that is due by a time.
     targets: Vec<(Millis, Reply)>,
 }
 
 impl Skipping {
+    #[inline]
+    pub fn holds_timers(&self) -> bool {
+        (self.is_paused || self.pinned.is_some()) && self.targets.is_empty()
+    }
+
     pub fn refuse_all(&mut self, refusal: &Refusal) {
         self.targets.drain(..).for_each(|(_, reply)| drop(reply.send(Err(refusal.clone()))));
     }
@@ -32,6 +44,16 @@ impl Driver {
             Shift::JumpTo(time) => {
                 self.set_wall(time);
                 time
+            }
+            Shift::Pin(time) => {
+                (self.skipping.pinned, self.now.wall) =
+                    (time, time.unwrap_or(self.skipping.unpinned));
+                return drop(reply.send(Ok(Answer::Done)));
+            }
+            Shift::Pause(is_paused) => {
+                self.skipping.is_paused = is_paused;
+                self.resume_delivery();
+                return drop(reply.send(Ok(Answer::Done)));
             }
         };
         match self.refusal_of_requests() {
@@ -53,10 +75,10 @@ impl Driver {
 
     /// The time to move to, if the engine is at rest and somebody waits.
     pub(super) fn skip_target(&self) -> Option<Millis> {
-        if !self.settings.skips_time || !self.is_at_rest() {
+        if (!self.settings.skips_time && self.skipping.targets.is_empty()) || !self.is_at_rest() {
             return None;
         }
-        let timer = self.timers.first_due();
+        let timer = self.timers.first_due().into_iter().chain(self.open.first_due()).min();
         if timer.is_some_and(|due| due <= self.now.wall) {
             return None;
         }
@@ -72,7 +94,10 @@ impl Driver {
             && self.turns.is_idle()
             && self.intake.is_empty()
             && self.loading.len() == 0
-            && !(self.has_messages() || self.has_piece() || self.timers.is_scanning())
+            && !(self.has_messages()
+                || self.has_open_work()
+                || self.has_piece()
+                || self.timers.is_scanning())
             && !(self.has_clocked_search() || self.clocks.wants_review)
     }
 

@@ -63,7 +63,7 @@ impl Timers {
     /// Leaves an evicted run's timer to the wake index.
     pub fn hand_to_store(&mut self, partition: usize, resident: &mut Resident<Local>) {
         match resident.local.alarm {
-            Some(due) if resident.run.has_work() => {
+            Some(due) if resident.run.wake() == Some(0) => {
                 _ = self.dormant.insert((due, resident.key.clone()))
             }
             Some(due) => self.rewind(partition, Wake { due, run: Some(resident.key.clone()) }),
@@ -115,14 +115,18 @@ impl Timers {
 
 impl Driver {
     pub(super) fn fire_alarms(&mut self) {
-        let time = self.now.wall;
+        let is_held = self.skipping.holds_timers();
         for _ in 0..ALARMS_AT_ONCE {
-            let Some((_, run)) = self.timers.alarms.first().filter(|(due, _)| *due <= time) else {
-                return;
-            };
-            let fired = event::TimersFired { run: run.clone(), time };
-            self.submit(self.partition_of(run), Event::TimersFired(fired));
+            let first =
+                self.timers.alarms.first().filter(|(due, _)| *due <= self.now.wall && !is_held);
+            let Some((_, run)) = first else { return };
+            self.fire_timers(run.clone());
         }
+    }
+
+    pub(super) fn fire_timers(&mut self, run: Key) {
+        let fired = event::TimersFired { run, time: self.now.wall };
+        self.submit(self.partition_of(&fired.run), Event::TimersFired(fired));
     }
 
     /// When the next scan may begin, if one may.
@@ -143,7 +147,14 @@ impl Driver {
             self.now.steady
                 + Duration::from_millis(due.saturating_sub(self.now.wall).min(LONGEST_WAIT))
         };
-        let alarm = self.timers.alarms.first().map(|(due, _)| steady(*due));
+        let alarms = self
+            .timers
+            .alarms
+            .first()
+            .map(|(due, _)| *due)
+            .into_iter()
+            .chain(self.open.first_due());
+        let alarm = alarms.min().filter(|_| !self.skipping.holds_timers()).map(steady);
         let scan = self
             .timers
             .first_stored()

@@ -5,7 +5,7 @@ use perdure_storage::{Result, Store};
 
 use super::storage::guarded;
 use crate::history::History;
-use crate::{Reply, StayId, WorkerId};
+use crate::{Reply, Standing, StayId, WorkerId};
 
 pub struct ReadPage {
     pub(crate) history: Box<History>,
@@ -20,6 +20,11 @@ pub(crate) enum Reader {
         reply: Reply,
         batch: u64,
         first_call: CallId,
+    },
+    Task {
+        reply: Reply,
+        batch: u64,
+        standing: Box<Standing>,
     },
 }
 

@@ -122,6 +122,19 @@ impl Client {
             handle(client, key, answer).map(StandalonePromise)
         })
     }
+
+    /// For an operator, who may mean a promise of the Resonate protocol.
+    #[doc(hidden)]
+    pub async fn find_or_create_promise<T>(&self, id: &str) -> Result<StandalonePromise<T>> {
+        let finish = |client: &_, key: &Key, answer| match key.is_rooted() {
+            true => handle(client, key, answer).map(Some),
+            false => Ok(None),
+        };
+        match Request::by_id(self, id, Ok(Ask::Status), finish).await {
+            Ok(Some(open)) => Ok(StandalonePromise(open)),
+            _ => self.promise(id).await,
+        }
+    }
 }
 
 /// Only its text and value cross, so that a rejection is not taken for a cancellation.

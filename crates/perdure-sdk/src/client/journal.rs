@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use perdure_core::{Call, CallId, Delivery, Entry, Outcome, Payload, codec};
+use perdure_core::{Call, CallId, Delivery, Entry, Outcome, Payload, Promised, Run, codec};
 use perdure_engine::{Answer, Ask, moment};
 
 use super::{Request, misanswered};
@@ -33,7 +33,8 @@ pub enum JournalEntry {
         position: u64,
         /// One of `step`, `function`, `sleep`, `operation`, `lock`, `promise`, `signal`, `send` and `round`.
         kind: &'static str,
-        /// What it was to: a name, an entity's operation, or the length or end of a sleep.
+        /// What it was to: a name, an entity's operation, or the length or end of a sleep. A call of
+        /// the Resonate protocol gives its promise's id.
         target: String,
         /// Its input, if it has one.
         input: Option<String>,
@@ -94,6 +95,17 @@ fn describe(entry: Entry, next_call: &mut CallId) -> Option<JournalEntry> {
                 (std::mem::replace(next_call, next_call.saturating_add(1)), target_of(&call));
             JournalEntry::Called { position, kind, target, input: call.input().map(json) }
         }
+        Entry::Promised(promised) => {
+            let position = std::mem::replace(next_call, next_call.saturating_add(1));
+            let (kind, target) = target_of_task(&promised);
+            JournalEntry::Called {
+                position,
+                kind,
+                target,
+                input: promised.input.as_ref().map(json),
+            }
+        }
+        Entry::Reported(call, promise) => settled(call, promise.settlement.clone()?.outcome),
         Entry::Delivered(Delivery::Settled(call, outcome)) => settled(call, outcome),
         Entry::Delivered(Delivery::Posted(posted)) => settled(posted.call, posted.value),
         Entry::Delivered(Delivery::Cancel) => JournalEntry::CancelRequested,
@@ -109,6 +121,16 @@ fn describe(entry: Entry, next_call: &mut CallId) -> Option<JournalEntry> {
 
 fn json(payload: &Payload) -> String {
     String::from_utf8_lossy(payload).into_owned()
+}
+
+fn target_of_task(Promised { key, function, .. }: &Promised) -> (&'static str, String) {
+    let id = key.id().into_owned();
+    match &function.to_string()[..] {
+        "" => ("promise", id),
+        Run::STEP => ("step", id),
+        Run::SLEEP => ("sleep", id),
+        function => ("function", format!("{function} as {id}")),
+    }
 }
 
 fn target_of(call: &Call) -> (&'static str, String) {

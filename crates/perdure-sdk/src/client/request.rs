@@ -24,16 +24,16 @@ pub struct Request<T> {
 }
 
 enum State {
-    /// An id is a run's own, or else the one that a child shows, which is then tried second.
+    /// If there is no such run, the others are tried, from the last.
     Unsent {
         run: Key,
         ask: Ask,
-        child: Option<Key>,
+        others: Vec<Key>,
     },
     Sent {
         run: Key,
         answer: oneshot::Receiver<Result<Answer, Refusal>>,
-        retry: Option<Box<(Key, Ask)>>,
+        retry: Option<Box<(Ask, Vec<Key>)>>,
         receipt: Option<u64>,
     },
     Refused(Error),
@@ -45,16 +45,21 @@ impl<T> Request<T> {
         let state = prepared.map_or_else(State::Refused, |(run, ask)| State::Unsent {
             run,
             ask,
-            child: None,
+            others: Vec::new(),
         });
         Self { client: client.clone(), state, finish }
     }
 
+    /// An id is a run's own, or the one that a child shows, or that of an open promise.
     pub(super) fn by_id(client: &Client, id: &str, ask: Result<Ask>, finish: Finish<T>) -> Self {
-        let state = match (ask, client.key_of(id), Key::of_child(client.space(), id)) {
-            (Ok(ask), Ok(run), child) => State::Unsent { run, ask, child },
-            (Ok(ask), Err(_), Some(run)) => State::Unsent { run, ask, child: None },
-            (Err(error), ..) | (_, Err(error), None) => State::Refused(error),
+        // Signals are many, and an open promise takes none.
+        let is_named = matches!(&ask, Ok(Ask::Send(letter)) if matches!(&letter.content, Content::Post(topic, _) if !topic.name.as_bytes().is_empty()));
+        let open = (!is_named).then(|| Key::rooted(client.space().as_bytes(), id).ok()).flatten();
+        let mut others: Vec<Key> =
+            open.into_iter().chain(Key::of_child(client.space(), id)).collect();
+        let state = match (ask, client.key_of(id).or_else(|error| others.pop().ok_or(error))) {
+            (Ok(ask), Ok(run)) => State::Unsent { run, ask, others },
+            (Err(error), _) | (_, Err(error)) => State::Refused(error),
         };
         Self { client: client.clone(), state, finish }
     }
@@ -113,11 +118,12 @@ impl<T> Future for Request<T> {
         loop {
             match state {
                 State::Refused(error) => return Poll::Ready(Err(error.clone())),
-                State::Unsent { run, ask, child } => {
+                State::Unsent { run, ask, others } => {
                     let (ask, (reply, answer)) =
                         (std::mem::replace(ask, Ask::Status), oneshot::channel());
                     let receipt = if let Ask::Send(letter) = &ask { letter.receipt } else { None };
-                    let retry = child.take().map(|child| Box::new((child, ask.clone())));
+                    let retry = (!others.is_empty())
+                        .then(|| Box::new((ask.clone(), std::mem::take(others))));
                     client.post(Input::Request(perdure_engine::Request {
                         run: run.clone(),
                         ask,
@@ -133,7 +139,9 @@ impl<T> Future for Request<T> {
                         .for_each(|receipt| client.post(Input::Received(run.clone(), *receipt)));
                     match (answer, retry.take()) {
                         (Err(Refusal::NotFound), Some(retry)) => {
-                            *state = State::Unsent { run: retry.0, ask: retry.1, child: None }
+                            let (ask, mut others) = *retry;
+                            let run = others.pop().expect("there is another to try");
+                            *state = State::Unsent { run, ask, others }
                         }
                         (Err(refusal), _) => {
                             return Poll::Ready(Err(Error::from_refusal(run, refusal)));

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use futures_util::future::join_all;
-use perdure_core::{Incarnation, Key, Kind};
+use perdure_core::{Entry, Incarnation, Key, Kind, codec};
 use perdure_engine::{Answer, Ask, Command, offline};
 
 use super::lists::by_prefix;
@@ -49,6 +49,9 @@ impl Client {
         let Answer::HasChildren(incarnation) = self.purge_one(parent.clone(), None).await? else {
             return Ok(());
         };
+        if parent.is_rooted() {
+            return self.purge_calls(parent, incarnation).await;
+        }
         let separator = if parent.is_child() { '.' } else { '#' };
         let mut query = by_prefix(Kind::Run, &format!("{}{separator}", parent.id()));
         loop {
@@ -61,6 +64,38 @@ impl Client {
                 return self.purge_one(parent, Some(incarnation)).await.map(drop);
             }
         }
+    }
+
+    /// A task's children are found in its journal, since their ids could be anyone's. Those that have not
+    /// finished, and those with a root of their own, stay.
+    async fn purge_calls(&self, root: Key, incarnation: Incarnation) -> Result<()> {
+        let (mut parents, mut read, mut from) = (vec![(root.clone(), incarnation)], 0, 0);
+        while let Some((parent, _)) = parents.get(read) {
+            let ask = Ok((parent.clone(), Ask::Journal { from }));
+            let Answer::Journal(page) = Request::new(self, ask, |_, _, answer| Ok(answer)).await?
+            else {
+                return Err(misanswered());
+            };
+            let children = codec::sequence(&page.entries).filter_map(|entry| match entry {
+                Ok(Entry::Promised(child)) if child.is_own && child.key.shares_root(&root) => {
+                    Some(child.key)
+                }
+                _ => None,
+            });
+            let purge = async |child: Key| (child.clone(), self.purge_one(child, None).await);
+            for (child, purged) in join_all(children.map(purge).collect::<Vec<_>>()).await {
+                match purged {
+                    Ok(Answer::HasChildren(incarnation)) => parents.push((child, incarnation)),
+                    Err(error) if error.kind() != ErrorKind::Conflict => return Err(error),
+                    _ => {}
+                }
+            }
+            (read, from) = page.next.map_or((read + 1, 0), |next| (read, next));
+        }
+        for (parent, incarnation) in parents.into_iter().rev() {
+            self.purge_one(parent, Some(incarnation)).await?;
+        }
+        Ok(())
     }
 
     /// One that is named by its incarnation is taken to have no children left.

@@ -35,7 +35,8 @@ pub struct Embedded {
     pub identity: Identity,
     pub takes_workers: bool,
     pub(crate) runtime: Handle,
-    has_own_clock: bool,
+    /// Whether it is for tests, which may set its clock.
+    pub has_own_clock: bool,
     /// For clients of other namespaces.
     foreign_registry: Arc<Registry>,
 }
@@ -55,7 +56,7 @@ impl Engine {
         runtime: Handle,
     ) -> Result<Self> {
         let (identity, has_own_clock, takes_workers) =
-            (storage.identity.clone(), settings.skips_time, settings.takes_workers);
+            (storage.identity.clone(), settings.has_own_clock, settings.takes_workers);
         let running = Running::start(storage, settings, host, runtime.clone(), getrandom::u64()?);
         let running = running.map_err(|error| Error::from_storage(&error))?;
         let foreign_registry = if takes_workers { Registry::of_client() } else { registry.clone() };
@@ -100,6 +101,12 @@ impl Engine {
     #[doc(hidden)]
     pub fn embedded(&self) -> &Embedded {
         &self.embedded
+    }
+
+    /// Where other programs reach the engine, if that is known.
+    #[doc(hidden)]
+    pub fn public_url(&self) -> Option<&str> {
+        self.registry().public_url.get()
     }
 
     /// Sets where webhooks reach the engine, unless its builder has.

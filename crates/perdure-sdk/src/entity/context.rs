@@ -103,14 +103,21 @@ impl EntityContext {
         (self.incarnation, self.incarnation.wrapping_add(self.starts))
     }
 
-    pub(crate) fn tell_run(
+    pub(crate) fn namespace(&self) -> &[u8] {
+        self.key.namespace()
+    }
+
+    pub(crate) fn tell_run(&mut self, id: &str, caller: (Incarnation, u64), content: Content) {
+        self.tell(self.key.relative(Kind::Run, id.as_bytes()), caller, content);
+    }
+
+    pub(crate) fn tell(
         &mut self,
-        id: &str,
+        to: Key,
         (incarnation, call): (Incarnation, u64),
         content: Content,
     ) {
         let asker = Asker::Run(PromiseRef { run: self.key.clone(), incarnation, call });
-        let to = self.key.relative(Kind::Run, id.as_bytes());
         self.outgoing.push(Outgoing::Other(Box::new(Message { to, asker, content })));
     }
 

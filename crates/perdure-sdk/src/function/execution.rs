@@ -195,6 +195,7 @@ impl Coroutine for Execution {
         match entry {
             Entry::Turn(now) => self.begin_turn(now, true),
             Entry::Refused(..) => Ok(()),
+Entry::Promised(_) | Entry::Reported(..) => Err("its journal is that of a task".into()),
             Entry::Folded { round, calls, randoms } => {
                 self.scope.ledger.lock().replay_fold(round, calls, randoms).ok_or_else(|| {
                     format!("{} has changed or is not deterministic: it does not wait for the loop that its journal has", self.scope.item)

@@ -1,15 +1,17 @@
 //! Runs that start again and again.
 
+mod promises;
 mod scheduler;
 mod timing;
 
 use std::time::{Duration, SystemTime};
 
 use perdure_core::limits::MAX_ID_BYTES;
-use perdure_core::{Kind, Payload};
+use perdure_core::{Kind, Millis, Payload};
 use perdure_engine::moment;
 use serde::{Deserialize, Serialize};
 
+pub use self::promises::{PromiseSchedule, Template};
 pub(crate) use self::scheduler::Scheduler;
 pub use self::timing::Timing;
 use crate::options::text;
@@ -123,6 +125,21 @@ impl Schedule {
     }
 }
 
+fn check_schedule(id: &str, schedule: &Schedule, now: Millis) -> Result<()> {
+    schedule.tenant.as_deref().map(|tenant| text("tenant", tenant)).transpose()?;
+    if id.len() > MAX_SCHEDULE_ID_BYTES {
+        let length = id.len();
+        return Err(Error::invalid(format_args!(
+            "the schedule's id is {length} bytes long, and the limit is {MAX_SCHEDULE_ID_BYTES} bytes"
+        )));
+    } else if let (Timing::Cron { line, .. }, None) =
+        (&schedule.timing, schedule.timing.calendar(now)?.after(now))
+    {
+        return Err(Error::invalid(format_args!("the cron line {line:?} is never due")));
+    }
+    Ok(())
+}
+
 fn unknown(id: &str) -> Error {
     Error::of(ErrorKind::NotFound, format!("no schedule has the id {id:?}"))
 }
@@ -163,18 +180,7 @@ impl Client {
         function: &str,
         input: Payload,
     ) -> Result<()> {
-        let now = epoch_millis(self.now());
-        schedule.tenant.as_deref().map(|tenant| text("tenant", tenant)).transpose()?;
-        if id.len() > MAX_SCHEDULE_ID_BYTES {
-            let length = id.len();
-            return Err(Error::invalid(format_args!(
-                "the schedule's id is {length} bytes long, and the limit is {MAX_SCHEDULE_ID_BYTES} bytes"
-            )));
-        } else if let (Timing::Cron { line, .. }, None) =
-            (&schedule.timing, schedule.timing.calendar(now)?.after(now))
-        {
-            return Err(Error::invalid(format_args!("the cron line {line:?} is never due")));
-        }
+        check_schedule(id, &schedule, epoch_millis(self.now()))?;
         let input = String::from_utf8_lossy(&input).into_owned();
         self.ask(Scheduler::entity(id).set(schedule, function.into(), input)).await
     }

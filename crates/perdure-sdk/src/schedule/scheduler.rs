@@ -6,11 +6,11 @@ use jiff::Timestamp;
 use perdure_core::{ANY_VERSION, Beginning, Content, Incarnation, Millis, Options};
 use serde::{Deserialize, Serialize};
 
-use super::{CatchUp, Overlap, Schedule};
+use super::{CatchUp, Overlap, PromiseSchedule, Schedule, Template};
 use crate::{EntityContext, Error, Result};
 
 /// The most runs that a schedule keeps waiting, and the most that it catches up on.
-const MAX_QUEUED: usize = 1000;
+pub(super) const MAX_QUEUED: usize = 1000;
 /// A time that is noticed later than this was missed.
 const ON_TIME: Millis = 60_000;
 
@@ -35,6 +35,7 @@ pub(super) struct Plan {
     pub function: String,
     pub input: String,
     pub anchor: Millis,
+    pub template: Option<Template>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -55,8 +56,30 @@ impl Scheduler {
         let same_timing = self.plan.as_ref().filter(|old| old.schedule.timing == schedule.timing);
         let (anchor, is_new) =
             (same_timing.map_or(cx.now, |old| old.anchor), same_timing.is_none());
-        self.plan = Some(Plan { schedule, function, input, anchor });
+        self.plan = Some(Plan { schedule, function, input, anchor, template: None });
         if is_new { self.look_ahead(cx) } else { Ok(()) }
+    }
+
+    pub fn create(
+        &mut self,
+        cx: &mut EntityContext,
+        schedule: Schedule,
+        function: String,
+        input: String,
+        template: Template,
+    ) -> Result<Option<PromiseSchedule>> {
+        if self.plan.is_none() {
+            self.plan =
+                Some(Plan { schedule, function, input, anchor: cx.now, template: Some(template) });
+            self.look_ahead(cx)?;
+        }
+        Ok(self.of_promises())
+    }
+
+    pub fn delete_if_of_promises(&mut self, cx: &mut EntityContext) -> bool {
+        let is_of_promises = self.of_promises().is_some();
+        (is_of_promises || self.plan.is_none()).then(|| cx.delete());
+        is_of_promises
     }
 
     pub fn set_paused(&mut self, cx: &mut EntityContext, is_paused: bool) -> Result<bool> {
@@ -74,6 +97,9 @@ impl Scheduler {
             self.plan.is_none().then(|| cx.delete());
             return Ok(());
         };
+        if plan.template.is_some() {
+            return self.create_due_promises(cx);
+        }
         let (calendar, now, Schedule { overlap, catch_up, .. }) =
             (plan.schedule.timing.calendar(plan.anchor)?, cx.now, &plan.schedule);
         let (overlap, catch_up) = (*overlap, *catch_up);

@@ -12,7 +12,7 @@ use crate::views::{Failure, Refused};
 const MAX_MESSAGE_CHARS: usize = 1000;
 
 pub(crate) struct ApiError {
-    status: StatusCode,
+    pub status: StatusCode,
     failure: Failure,
 }
 
@@ -29,6 +29,10 @@ impl ApiError {
             message.replace_range(from..to, "…");
         }
         Self::new(StatusCode::BAD_REQUEST, "invalid", message)
+    }
+
+    pub fn message(&self) -> &str {
+        &self.failure.message
     }
 
     pub fn denied(message: impl Into<String>) -> Self {

@@ -38,10 +38,10 @@ struct Budget {
     max_body_bytes: usize,
 }
 
-/// Webhooks need no token, so they must not be able to take the room of those who have one.
+/// Those who show no token, as webhooks do, must not be able to take the room of those who have one.
 pub(crate) struct Budgets {
     requests: Budget,
-    webhooks: Budget,
+    strangers: Budget,
 }
 
 impl Default for Budgets {
@@ -51,7 +51,7 @@ impl Default for Budgets {
             mebibytes,
             max_body_bytes,
         };
-        Self { requests: budget(256, MAX_BODY_BYTES), webhooks: budget(32, MAX_WEBHOOK_BYTES) }
+        Self { requests: budget(256, MAX_BODY_BYTES), strangers: budget(32, MAX_WEBHOOK_BYTES) }
     }
 }
 
@@ -77,58 +77,70 @@ impl<T: DeserializeOwned, const IS_WEBHOOK: bool> FromRequest<Arc<Shared>> for B
     type Rejection = ApiError;
 
     async fn from_request(request: Request, shared: &Arc<Shared>) -> Result<Self, ApiError> {
-        let (mut body, began) = (request.into_body(), Instant::now());
-        let (mut bytes, mut room) = (Vec::new(), None::<OwnedSemaphorePermit>);
-        let budget = if IS_WEBHOOK { &shared.budgets.webhooks } else { &shared.budgets.requests };
-        let limit = budget.max_body_bytes;
-        loop {
-            let known = (bytes.len() as u64).saturating_add(body.size_hint().lower());
-            if known > limit as u64 {
-                let message = format!(
-                    "the body is at least {known} bytes long, and the limit is {limit} bytes"
-                );
-                return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "invalid", message));
-            }
-            let deadline = began
-                + shared.read_timeout
-                + Duration::from_secs_f64(bytes.len() as f64 / SLOWEST_BYTES_PER_SECOND);
-            let too_slow = |_| {
-                ApiError::new(
-                    StatusCode::REQUEST_TIMEOUT,
-                    "invalid",
-                    "the body came slower than the limit of 16 KiB a second",
-                )
-            };
-            let Some(frame) = timeout_at(deadline, body.frame()).await.map_err(too_slow)? else {
-                break;
-            };
-            let data = frame
-                .map_err(|error| ApiError::invalid(format!("the body cannot be read: {error}")))?
-                .into_data()
-                .unwrap_or_default();
-            if bytes.len() + data.len() > SMALL_BYTES {
-                let more = budget.take(data.len())?;
-                match &mut room {
-                    Some(room) => room.merge(more),
-                    None => room = Some(more),
-                }
-            }
-            bytes.extend_from_slice(&data);
-        }
-        let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
-        let value = serde_json::from_slice(if json.is_empty() { b"null" } else { json });
-        let value = value.map_err(|error| {
-            ApiError::invalid(match error.is_data() {
-                _ if json.is_empty() => "the body is empty, and this needs a JSON object".into(),
-                true => format!("the body does not fit: {error}"),
-                false => format!("the body is not JSON: {error}"),
-            })
-        })?;
-        Ok(Self { value, _room: room })
+        let (bytes, room) = read_body(request.into_body(), shared, IS_WEBHOOK).await?;
+        Ok(Self { value: parse_json(&bytes)?, _room: room })
     }
 }
 
-pub(super) struct Path<T>(pub T);
+/// The permit is its share of the memory that large bodies have.
+pub(crate) async fn read_body(
+    mut body: axum::body::Body,
+    shared: &Shared,
+    is_stranger: bool,
+) -> Result<(Vec<u8>, Option<OwnedSemaphorePermit>), ApiError> {
+    let began = Instant::now();
+    let (mut bytes, mut room) = (Vec::new(), None::<OwnedSemaphorePermit>);
+    let budget = if is_stranger { &shared.budgets.strangers } else { &shared.budgets.requests };
+    let limit = budget.max_body_bytes;
+    loop {
+        let known = (bytes.len() as u64).saturating_add(body.size_hint().lower());
+        if known > limit as u64 {
+            let message =
+                format!("the body is at least {known} bytes long, and the limit is {limit} bytes");
+            return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "invalid", message));
+        }
+        let deadline = began
+            + shared.read_timeout
+            + Duration::from_secs_f64(bytes.len() as f64 / SLOWEST_BYTES_PER_SECOND);
+        let too_slow = |_| {
+            ApiError::new(
+                StatusCode::REQUEST_TIMEOUT,
+                "invalid",
+                "the body came slower than the limit of 16 KiB a second",
+            )
+        };
+        let Some(frame) = timeout_at(deadline, body.frame()).await.map_err(too_slow)? else {
+            break;
+        };
+        let data = frame
+            .map_err(|error| ApiError::invalid(format!("the body cannot be read: {error}")))?
+            .into_data()
+            .unwrap_or_default();
+        if bytes.len() + data.len() > SMALL_BYTES {
+            let more = budget.take(data.len())?;
+            match &mut room {
+                Some(room) => room.merge(more),
+                None => room = Some(more),
+            }
+        }
+        bytes.extend_from_slice(&data);
+    }
+    Ok((bytes, room))
+}
+
+pub(crate) fn parse_json<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, ApiError> {
+    let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii();
+    let value = serde_json::from_slice(if json.is_empty() { b"null" } else { json });
+    value.map_err(|error| {
+        ApiError::invalid(match error.is_data() {
+            _ if json.is_empty() => "the body is empty, and this needs a JSON object".into(),
+            true => format!("the body does not fit: {error}"),
+            false => format!("the body is not JSON: {error}"),
+        })
+    })
+}
+
+pub(crate) struct Path<T>(pub T);
 
 impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T> {
     type Rejection = ApiError;

@@ -105,7 +105,7 @@ pub(super) async fn resolve_promise(
     idempotency: Idempotency,
     body: Body<Value>,
 ) -> Done {
-    idempotency.send("resolve", client.promise(id).await?.resolve(body.value)).await
+    idempotency.send("resolve", client.find_or_create_promise(&id).await?.resolve(body.value)).await
 }
 
 /// Gives such a promise an error, and creates it if it is new.
@@ -122,7 +122,9 @@ pub(super) async fn reject_promise(
     body: Body<Value>,
 ) -> Done {
     let error = body.value.to_error()?;
-    idempotency.send("reject", client.promise::<Value>(id).await?.reject(error)).await
+    idempotency
+        .send("reject", client.find_or_create_promise::<Value>(&id).await?.reject(error))
+        .await
 }
 
 /// Resolves the one promise that a run made this URL for. It needs no token.

@@ -23,7 +23,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 pub(crate) use self::error::ApiError;
-pub(crate) use self::input::Budgets;
+pub(crate) use self::input::{Budgets, Path, parse_json, read_body};
 use crate::Shared;
 use crate::views::Refused;
 
@@ -78,6 +78,7 @@ fn routes() -> OpenApiRouter<Arc<Shared>> {
         .routes(routes!(schedules::resume_schedule))
         .routes(routes!(service::list_workers))
         .routes(routes!(service::ready))
+        .routes(routes!(service::health))
         .routes(routes!(service::metrics))
 }
 
@@ -85,6 +86,7 @@ pub(crate) fn router() -> Router<Arc<Shared>> {
     static DOCUMENT: LazyLock<utoipa::openapi::OpenApi> = LazyLock::new(document);
     Router::from(routes())
         .merge(crate::native::router())
+        .merge(crate::resonate::router())
         .route("/openapi.json", get(async || Json(&*DOCUMENT)))
         .fallback(async || {
             ApiError::new(

@@ -28,6 +28,15 @@ pub(super) async fn ready(State(shared): State<Arc<Shared>>) -> Result<&'static 
     shared.check_engine().await.map(|()| "ready\n")
 }
 
+/// Answers 200 while the process listens, whatever its engine does. It needs no token.
+#[utoipa::path(
+    get, path = "/health", tag = "server",
+    responses((status = 200, description = "It listens.", body = String)),
+)]
+pub(super) async fn health() -> &'static str {
+    "alive\n"
+}
+
 /// Counts since the engine opened, in Prometheus's text format.
 #[utoipa::path(
     get, path = "/metrics", tag = "server",

@@ -137,7 +137,7 @@ fn scope_of(run: &Key, ask: &Ask) -> Scope {
             Content::Operate(_) | Content::Post(..) | Content::Cancel => Scope::Work,
             _ => Scope::Admin,
         },
-        Ask::Resume { .. } | Ask::Purge { .. } => Scope::Admin,
+        Ask::Resume { .. } | Ask::Purge { .. } | Ask::Open(_) => Scope::Admin,
     }
 }
 

@@ -314,7 +314,13 @@ impl Record {
             Ok(Answer::Journal(page)) => {
                 matches!(ask, Ask::Journal { from } if lives.any(|run| has_page(run, *from, page)))
             }
-            Ok(Answer::Page(_) | Answer::Workers(_) | Answer::Committed(..)) => false,
+            Ok(
+                Answer::Page(_)
+                | Answer::Workers(_)
+                | Answer::Committed(..)
+                | Answer::Promise(_)
+                | Answer::Notices(_),
+            ) => false,
             Ok(Answer::HasChildren(of)) => {
                 lives.any(|run| run.incarnation == *of && run.outcome().is_some())
             }
@@ -336,7 +342,8 @@ impl Record {
                 | Refusal::Overloaded
                 | Refusal::Invalid(_)
                 | Refusal::Denied(_)
-                | Refusal::Unavailable(_),
+                | Refusal::Unavailable(_)
+                | Refusal::Unfit(_),
             ) => false,
         };
         assert!(is_durable, "the answer about run {key} is not durable: {answer:?}");

@@ -146,6 +146,7 @@ impl Driver {
     fn admit_worker(&mut self, id: WorkerId, mut worker: Worker) {
         tracing::info!("worker {:?} has connected", worker.introduction.name);
         let (is_first, has_new_limit) = self.remote.pools.join(id, &worker);
+        let groups = worker.introduction.groups.clone();
         let orphans = std::mem::take(&mut worker.introduction.orphans);
         let (namespace, is_new) = (worker.namespace.clone(), !worker.introduction.is_returning);
         self.remote.workers.insert(id, worker);
@@ -158,6 +159,7 @@ impl Driver {
         }
         if is_first {
             self.rescue_stranded(&namespace);
+            self.place_offers_again(&namespace, &groups);
         }
     }
 

@@ -131,6 +131,17 @@ impl Pools {
         self.route(key, Craft::Step, &step.name, FIRST_VERSION, step.options())
     }
 
+    /// Whether the group's workers have a function or a step of this name. Built-in code is for no one else.
+    pub fn craft_in_group(&self, key: &Key, name: &Text, group: &Text) -> Option<Craft> {
+        if self.pools.is_empty() || name.as_bytes().starts_with(b"$") {
+            return None;
+        }
+        let options = Options { group: Some(group.clone()), ..Options::default() };
+        let is_there =
+            |craft: &Craft| self.pools.contains_key(&Route::new(key, *craft, name, &options));
+        [Craft::Function, Craft::Step].into_iter().find(is_there)
+    }
+
     pub fn get(&mut self, route: &Route) -> Option<&mut Pool> {
         self.pools.get_mut(route)
     }

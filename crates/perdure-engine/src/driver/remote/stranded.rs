@@ -92,7 +92,7 @@ impl Driver {
         self.reach(Rare::Stranded);
     }
 
-    pub(super) fn rescue_stranded(&mut self, namespace: &Text) {
+    pub(in crate::driver) fn rescue_stranded(&mut self, namespace: &Text) {
         if self.remote.stranded.evicted_stuck.remove(namespace) {
             self.timers.scan_again();
         }

@@ -69,7 +69,9 @@ impl Driver {
             .or_else(|| remote.pools.get(&route)?.pick(resident.run.version(), load));
         let Some((id, worker)) = picked.and_then(|id| Some((id, remote.workers.get_mut(&id)?)))
         else {
-            return self.strand(key);
+            return if !self.delegate_run(&key) {
+                self.strand(key)
+            };
         };
         if worker.turns.len() >= worker.introduction.max_turns as usize {
             worker.waiting_turns.push_back(key);

@@ -35,8 +35,11 @@ impl Reader<'_> {
             let row = match seen {
                 Seen::Live(row) => Some(row),
                 Seen::Finished(_, place) if place.pack < self.expired_packs => None,
-                Seen::Finished(key, _) if keys_decide && query.limit.is_none() => {
-                    unread += usize::from(query.has_key(&key));
+                Seen::Finished(key, _) if !query.has_key(&key) => None,
+                Seen::Finished(key, _)
+                    if keys_decide && query.limit.is_none() && !key.is_rooted() =>
+                {
+                    unread += 1;
                     None
                 }
                 Seen::Finished(_, place) => self.finished(place)?,

@@ -1,0 +1,160 @@
+//! Serves a request about an open promise, once that is in memory or known to be absent.
+
+use perdure_core::event::{self, TaskChange};
+use perdure_core::limits::MAX_BACKLOG;
+use perdure_core::{
+    Beginning, Event, Key, Options, PromiseRef, Promised, Resident, Run, Settlement,
+};
+
+use crate::driver::Driver;
+use crate::{Answer, Fence, Inspection, Leg, OpenAsk, Rare, Refusal, Reply, Standing};
+
+impl Driver {
+    pub(in crate::driver) fn serve_open(&mut self, key: Key, ask: OpenAsk, reply: Reply) {
+        let is_read = matches!(ask, OpenAsk::Get | OpenAsk::Inspect);
+        if let Some(refusal) = self.commits.full_disk().filter(|_| !is_read) {
+            return drop(reply.send(Err(refusal)));
+        } else if !matches!(ask, OpenAsk::Inspect) && self.is_overdue(&key) {
+            self.reach(Rare::DeadlineAppliedOnTouch);
+            self.fire_timers(key.clone());
+            return self.go_on_to(key, ask, reply);
+        }
+        let mut batch = 0;
+        if let OpenAsk::Create(_, Some(fence)) | OpenAsk::Settle(_, Some(fence)) = &ask {
+            let Fence { task, version } = fence;
+            let is_overdue = self.is_overdue(task);
+            match self.partitions.get(task) {
+                Some(found) if found.run.is_held_at(*version) && !is_overdue => {
+                    batch = found.local.batch
+                }
+                _ => {
+                    let (task, version) = (task.clone(), *version);
+                    return self.go_on_to(
+                        task,
+                        OpenAsk::Leg(Leg::Vouch(version, key, ask.into())),
+                        reply,
+                    );
+                }
+            }
+        }
+        let Some(Resident { run, local, .. }) = self.partitions.get(&key) else {
+            return self.serve_absent_open(key, ask, batch, reply);
+        };
+        let (is_pending, batch) = (run.returned.is_none(), batch.max(local.batch));
+        match ask {
+            OpenAsk::Settle(settlement, _) if is_pending => {
+                self.settle_open(key, settlement, reply)
+            }
+            OpenAsk::Listen(_)
+                if run.open.as_ref().is_some_and(|open| open.listeners.len() >= MAX_BACKLOG) =>
+            {
+                self.commits.reply(batch, reply, Err(Refusal::Overloaded))
+            }
+            OpenAsk::Listen(address)
+                if is_pending
+                    && run.open.as_ref().is_some_and(|open| !open.listeners.contains(&address)) =>
+            {
+                let listened = event::Listened { run: key.clone(), address };
+                self.submit(self.partition_of(&key), Event::Listened(listened));
+                self.show_open(&key, 0, reply);
+            }
+            OpenAsk::Get | OpenAsk::Create(..) | OpenAsk::Settle(..) | OpenAsk::Listen(_) => {
+                self.show_open(&key, batch, reply)
+            }
+            OpenAsk::Callback(task) => {
+                let awaited = standing(&key, run);
+                self.go_on_to(task, OpenAsk::Leg(Leg::Await(awaited, batch)), reply);
+            }
+            OpenAsk::Leg(Leg::Probe(task, mut suspension)) => {
+                suspension.checked += 1;
+                suspension.settled_in = suspension.settled_in.max((!is_pending).then_some(batch));
+                self.go_on_to(task, OpenAsk::Suspend(suspension), reply);
+            }
+            OpenAsk::Inspect => {
+                let inspection = Some(Box::new(Inspection {
+                    listeners: run.open.iter().flat_map(|open| open.listeners.clone()).collect(),
+                    awaited: run.task().iter().flat_map(|task| task.awaited().cloned()).collect(),
+                    due: self.open.offers.due(&key),
+                }));
+                let standing = Box::new(Standing { inspection, ..*standing(&key, run) });
+                self.commits.reply(batch, reply, Ok(Answer::Promise(standing)));
+            }
+            ask => self.serve_task(key, ask, reply),
+        }
+    }
+
+    fn serve_absent_open(&mut self, key: Key, ask: OpenAsk, batch: u64, reply: Reply) {
+        let refusal = match (ask, &self.room.shortage) {
+            // A task that is under way may go on, so that it can finish and be purged.
+            (OpenAsk::Create(_, None) | OpenAsk::CreateAndAcquire(..), Some(shortage)) => {
+                shortage.clone()
+            }
+            (OpenAsk::Create(beginning, fence), _) => {
+                self.create_open(&key, beginning, fence);
+                return self.serve_open(key, OpenAsk::Get, reply);
+            }
+            (OpenAsk::CreateAndAcquire(beginning, lease), _) => {
+                self.create_open(&key, beginning.clone(), None);
+                return self.serve_open(key, OpenAsk::CreateAndAcquire(beginning, lease), reply);
+            }
+            (OpenAsk::Settle(_, Some(_)) | OpenAsk::Leg(Leg::Probe(..) | Leg::Await(..)), _) => {
+                Refusal::Unfit(format!("no promise has the id {key}"))
+            }
+            _ => Refusal::NotFound,
+        };
+        self.commits.reply(batch.max(self.removal.batch), reply, Err(refusal));
+    }
+
+    /// Both events are in one batch, so neither commits without the other.
+    fn create_open(&mut self, key: &Key, beginning: Beginning, fence: Option<Fence>) {
+        let deadline = Options::of(&beginning.options).terms.as_ref().map(|terms| terms.deadline);
+        let beginning = Beginning { time: self.now.wall.min(deadline.unwrap_or(0)), ..beginning };
+        let parent = fence.map(|Fence { task, .. }| {
+            let Run { incarnation, calls, .. } =
+                self.partitions.get(&task).expect("it is held").run;
+            let promised = Promised::new(key.clone(), beginning.function.clone(), &beginning.input);
+            self.change_task(task.clone(), TaskChange::Called(Box::new(promised)));
+            Box::new(PromiseRef { run: task, incarnation, call: calls })
+        });
+        let start =
+            event::Start { run: key.clone(), incarnation: self.random.u64(..), beginning, parent };
+        self.submit(self.partition_of(key), Event::Start(start));
+    }
+
+    /// The answer is made first, because the promise leaves memory as it settles.
+    pub(super) fn settle_open(&mut self, key: Key, settlement: Settlement, reply: Reply) {
+        let settlement = Settlement { time: self.now.wall, ..settlement };
+        let mut answer = standing(&key, &self.partitions.get(&key).expect("it is in memory").run);
+        answer.promise.settlement = Some(settlement.clone());
+        self.submit(
+            self.partition_of(&key),
+            Event::Settled(event::Settled { run: key, settlement }),
+        );
+        self.commits.reply(self.commits.open_number(), reply, Ok(Answer::Promise(answer)));
+    }
+
+    pub(super) fn show_open(&mut self, key: &Key, batch: u64, reply: Reply) {
+        let Resident { run, local, .. } = self.partitions.get(key).expect("it is in memory");
+        self.commits.reply(batch.max(local.batch), reply, Ok(Answer::Promise(standing(key, run))));
+    }
+
+    pub(super) fn is_overdue(&mut self, key: &Key) -> bool {
+        let deadline = self.partitions.get(key).and_then(|found| found.run.deadline());
+        deadline.is_some_and(|deadline| deadline <= self.now.wall)
+    }
+
+    /// Tells an open promise the time, before an event that may settle it and carries none.
+    #[inline]
+    pub(in crate::driver) fn date_open(&mut self, key: &Key) {
+        if key.is_rooted()
+            && let Some(deadline) = self.partitions.get(key).and_then(|found| found.run.deadline())
+            && self.now.wall < deadline
+        {
+            self.fire_timers(key.clone());
+        }
+    }
+}
+
+pub(super) fn standing(key: &Key, run: &Run) -> Box<Standing> {
+    Standing::of(key, run).expect("only an open promise has a rooted key")
+}

@@ -1,0 +1,167 @@
+//! The Resonate protocol's door. Its promises are the engine's open promises, and this only translates.
+
+mod debug;
+mod operations;
+mod poll;
+mod push;
+mod records;
+mod request;
+mod schedules;
+mod search;
+mod values;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::{HeaderMap, HeaderValue, StatusCode};
+use perdure_core::Key;
+use perdure_engine::{Answer, Ask, Command, Input, OpenAsk, Refusal, Reply};
+use perdure_sdk::__private::namespace_of;
+use tokio::sync::oneshot;
+
+pub(crate) use self::debug::ClockLock;
+pub(crate) use self::push::{Destinations, start_pushing};
+use self::records::Json;
+use self::request::{Envelope, Kind, Sender};
+use crate::api::{ApiError, read_body};
+use crate::{Scope, Shared};
+
+const VERSION: &str = "2026-04-01";
+/// How long after its engine a server that is shutting down takes to follow.
+const STOPS_WITHIN: Duration = Duration::from_secs(5);
+
+type Result<T> = std::result::Result<T, ApiError>;
+
+/// The engine, as one namespace has it.
+struct Door<'a> {
+    shared: &'a Shared,
+    name: &'a str,
+    namespace: &'a str,
+}
+
+pub(crate) fn router() -> Router<Arc<Shared>> {
+    Router::new().route("/", post(answer)).route("/poll/{group}/{pid}", get(poll::open))
+}
+
+async fn answer(State(shared): State<Arc<Shared>>, request: Request) -> Response {
+    let (mut parts, body) = request.into_parts();
+    // A refusal repeats the request's kind, so even a stranger's body is read, within a small limit.
+    let is_stranger =
+        shared.guard.has_tokens() && shared.guard.admit(&parts.headers, Scope::Read).is_err();
+    let (bytes, _room) = match read_body(body, &shared, is_stranger).await {
+        Ok(read) => read,
+        Err(error) => return refuse(&Sender::default(), &error),
+    };
+    let envelope = match Envelope::parse(&bytes) {
+        Ok(envelope) => envelope,
+        Err(error) => return refuse(&Sender::of(&bytes), &error),
+    };
+    let mut json = Json::begin_reply(&envelope.sender());
+    match serve(&shared, &mut parts.headers, &envelope, &mut json).await {
+        Ok(status) => respond(status, json.end_reply(&envelope.sender(), status)),
+        Err(error) => refuse(&envelope.sender(), &error),
+    }
+}
+
+/// Writes the reply's `data`.
+async fn serve(
+    shared: &Shared,
+    headers: &mut HeaderMap,
+    envelope: &Envelope<'_>,
+    json: &mut Json,
+) -> Result<StatusCode> {
+    let (kind, head) = envelope.checked()?;
+    if let Some(secret) = head.auth.as_ref().filter(|_| !headers.contains_key(AUTHORIZATION)) {
+        headers.extend(
+            HeaderValue::try_from(format!("Bearer {}", &**secret))
+                .map(|value| (AUTHORIZATION, value)),
+        );
+    }
+    let (_, name) = shared.guard.admit(headers, kind.scope())?;
+    let (door, data) = (Door { shared, name, namespace: namespace_of(name)? }, envelope.data()?);
+    if shared.engine.embedded().has_own_clock {
+        Box::pin(door.serve_for_tests(kind, head.debug_time, data, json)).await
+    } else if matches!(kind, Kind::Debug(_)) || head.debug_time.is_some() {
+        Err(ApiError::denied(
+            "only `perdure serve --testing` serves debug operations and `resonate:debug_time`",
+        ))
+    } else {
+        door.serve(kind, data, json).await
+    }
+}
+
+fn refuse(sender: &Sender<'_>, error: &ApiError) -> Response {
+    // The protocol has no word for a body that is slow, or an engine that is out of order.
+    let status = match error.status {
+        StatusCode::REQUEST_TIMEOUT => StatusCode::BAD_REQUEST,
+        StatusCode::SERVICE_UNAVAILABLE => StatusCode::INTERNAL_SERVER_ERROR,
+        status => status,
+    };
+    let mut json = Json::begin_reply(sender);
+    json.value(error.message());
+    respond(status, json.end_reply(sender, status))
+}
+
+fn respond(status: StatusCode, body: Vec<u8>) -> Response {
+    let mut response = (status, axum::body::Body::from(body)).into_response();
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response
+}
+
+fn not_found(what: &str, id: &str) -> ApiError {
+    ApiError::new(StatusCode::NOT_FOUND, "not_found", format!("no {what} has the id {id:?}"))
+}
+
+fn misanswered() -> ApiError {
+    ApiError::new(
+        StatusCode::INTERNAL_SERVER_ERROR,
+        "failed",
+        "the engine's answer does not fit the request",
+    )
+}
+
+impl Door<'_> {
+    fn key(&self, id: &str) -> Result<Key> {
+        request::check_name("id", id)?;
+        Key::rooted(self.namespace.as_bytes(), id)
+            .map_err(|error| ApiError::invalid(error.to_string()))
+    }
+
+    /// Absent if what the request is about does not exist.
+    async fn exchange(&self, input: impl FnOnce(Reply) -> Input) -> Result<Option<Answer>> {
+        let (reply, answer) = oneshot::channel();
+        self.shared.engine.embedded().running.mailbox().send(input(reply));
+        let refusal = match answer.await.unwrap_or(Err(Refusal::Closed)) {
+            Ok(answer) => return Ok(Some(answer)),
+            Err(Refusal::NotFound) => return Ok(None),
+            Err(Refusal::Unfit(why)) => {
+                return Err(ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, "invalid", why));
+            }
+            Err(refusal) => refusal,
+        };
+        // An SDK may send again after a lost connection, but never after an error. So the connection
+        // is left to end with the server.
+        if matches!(refusal, Refusal::Closed)
+            && Box::pin(tokio::time::timeout(STOPS_WITHIN, self.shared.stop.cancelled()))
+                .await
+                .is_ok()
+        {
+            std::future::pending::<()>().await;
+        }
+        Err(perdure_sdk::__private::error_of(refusal).into())
+    }
+
+    async fn ask(&self, run: Key, ask: OpenAsk) -> Result<Option<Answer>> {
+        let ask = Ask::Open(Box::new(ask));
+        self.exchange(|reply| Input::Request(perdure_engine::Request { run, ask, reply })).await
+    }
+
+    async fn command(&self, command: Command) -> Result<Answer> {
+        self.exchange(|reply| Input::Command(command, reply)).await?.ok_or_else(misanswered)
+    }
+}

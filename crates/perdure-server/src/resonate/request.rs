@@ -1,0 +1,310 @@
+//! Requests as they come. All kinds share one shape, so that a body is parsed once.
+
+use std::borrow::{Borrow, Cow};
+use std::collections::BTreeMap;
+use std::ops::Deref;
+
+use perdure_core::limits::check_id;
+use perdure_core::{Lease, Millis};
+use serde::{Deserialize, Serialize};
+
+use super::{Result, VERSION};
+use crate::Scope;
+use crate::api::{ApiError, parse_json};
+
+/// Text that is not copied unless it has escapes.
+#[derive(Clone, Deserialize, Serialize, PartialEq, Eq, PartialOrd, Ord)]
+#[serde(transparent)]
+pub(super) struct Str<'a>(#[serde(borrow)] pub Cow<'a, str>);
+
+pub(super) type Tags<'a> = BTreeMap<Str<'a>, Str<'a>>;
+
+#[derive(Deserialize)]
+#[serde(expecting = "an object with `kind`, `head` and `data`")]
+pub(super) struct Envelope<'a> {
+    #[serde(borrow)]
+    kind: Option<Str<'a>>,
+    head: Option<Head<'a>>,
+    data: Option<Box<Data<'a>>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "an object")]
+pub(super) struct Head<'a> {
+    #[serde(borrow)]
+    corr_id: Option<Str<'a>>,
+    version: Option<Str<'a>>,
+    pub auth: Option<Str<'a>>,
+    #[serde(rename = "resonate:debug_time")]
+    pub debug_time: Option<Millis>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "an object")]
+pub(super) struct Data<'a> {
+    #[serde(borrow)]
+    pub id: Option<Str<'a>>,
+    pub timeout_at: Option<Millis>,
+    pub param: Option<Value<'a>>,
+    pub tags: Option<Tags<'a>>,
+    pub state: Option<Str<'a>>,
+    pub value: Option<Value<'a>>,
+    pub awaited: Option<Str<'a>>,
+    pub awaiter: Option<Str<'a>>,
+    pub address: Option<Str<'a>>,
+    pub version: Option<u64>,
+    pub pid: Option<Str<'a>>,
+    pub ttl: Option<Millis>,
+    pub action: Option<Box<Envelope<'a>>>,
+    pub actions: Option<Vec<Awaiting<'a>>>,
+    pub tasks: Option<Vec<Held<'a>>>,
+    pub cron: Option<Str<'a>>,
+    pub promise_id: Option<Str<'a>>,
+    pub promise_timeout: Option<Millis>,
+    pub promise_param: Option<Value<'a>>,
+    pub promise_tags: Option<Tags<'a>>,
+    pub limit: Option<usize>,
+    pub cursor: Option<Str<'a>>,
+    pub time: Option<Millis>,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+#[serde(expecting = "an object with `headers` and `data`")]
+pub(super) struct Value<'a> {
+    #[serde(borrow, skip_serializing_if = "Option::is_none")]
+    pub headers: Option<Tags<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub data: Option<Str<'a>>,
+}
+
+/// An action of a suspension.
+#[derive(Deserialize)]
+pub(super) struct Awaiting<'a> {
+    #[serde(borrow)]
+    pub kind: Str<'a>,
+    pub data: Callback<'a>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Callback<'a> {
+    #[serde(borrow)]
+    pub awaited: Str<'a>,
+    pub awaiter: Str<'a>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Held<'a> {
+    #[serde(borrow)]
+    pub id: Str<'a>,
+    pub version: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    Promise(PromiseKind),
+    Task(TaskKind),
+    Schedule(ScheduleKind),
+    Debug(DebugKind),
+}
+
+#[derive(Clone, Copy, PartialEq, strum::EnumString)]
+#[strum(serialize_all = "snake_case")]
+pub(super) enum PromiseKind {
+    Get,
+    Create,
+    Settle,
+    RegisterCallback,
+    RegisterListener,
+    Search,
+}
+
+#[derive(Clone, Copy, PartialEq, strum::EnumString)]
+#[strum(serialize_all = "snake_case")]
+pub(super) enum TaskKind {
+    Get,
+    Create,
+    Acquire,
+    Fence,
+    Suspend,
+    Fulfill,
+    Release,
+    Heartbeat,
+    Halt,
+    Continue,
+    Search,
+}
+
+#[derive(Clone, Copy, PartialEq, strum::EnumString)]
+#[strum(serialize_all = "snake_case")]
+pub(super) enum ScheduleKind {
+    Get,
+    Create,
+    Delete,
+    Search,
+}
+
+#[derive(Clone, Copy, PartialEq, strum::EnumString)]
+#[strum(serialize_all = "snake_case")]
+pub(super) enum DebugKind {
+    Start,
+    Stop,
+    Reset,
+    Tick,
+    Snap,
+}
+
+impl Kind {
+    fn parse(text: &str) -> Option<Self> {
+        match text.split_once('.')? {
+            ("promise", rest) => rest.parse().ok().map(Self::Promise),
+            ("task", rest) => rest.parse().ok().map(Self::Task),
+            ("schedule", rest) => rest.parse().ok().map(Self::Schedule),
+            ("debug", rest) => rest.parse().ok().map(Self::Debug),
+            _ => None,
+        }
+    }
+
+    pub fn scope(self) -> Scope {
+        match self {
+            Self::Promise(PromiseKind::Get | PromiseKind::Search)
+            | Self::Task(TaskKind::Get | TaskKind::Search)
+            | Self::Schedule(ScheduleKind::Get | ScheduleKind::Search) => Scope::Read,
+            Self::Task(TaskKind::Halt | TaskKind::Continue) | Self::Debug(_) => Scope::Admin,
+            _ => Scope::Work,
+        }
+    }
+}
+
+/// What a reply repeats of its request.
+pub(super) struct Sender<'a> {
+    pub kind: Cow<'a, str>,
+    pub corr_id: Cow<'a, str>,
+}
+
+impl Default for Sender<'_> {
+    fn default() -> Self {
+        Self { kind: "unknown".into(), corr_id: "0".into() }
+    }
+}
+
+impl<'a> Sender<'a> {
+    fn new(kind: Option<Cow<'a, str>>, corr_id: Option<Cow<'a, str>>) -> Self {
+        let unknown = Self::default();
+        Self { kind: kind.unwrap_or(unknown.kind), corr_id: corr_id.unwrap_or(unknown.corr_id) }
+    }
+
+    /// As much as can be read of a body that does not fit.
+    pub fn of(body: &'a [u8]) -> Self {
+        #[derive(Default, Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Loose<'a> {
+            #[serde(borrow)]
+            kind: Option<&'a serde_json::value::RawValue>,
+            head: Option<&'a serde_json::value::RawValue>,
+            corr_id: Option<&'a serde_json::value::RawValue>,
+        }
+        let loose = |json: &'a [u8]| parse_json::<Loose<'a>>(json).unwrap_or_default();
+        let text = |raw: Option<&serde_json::value::RawValue>| {
+            serde_json::from_str::<String>(raw?.get()).ok().map(Cow::Owned)
+        };
+        let Loose { kind, head, .. } = loose(body);
+        Self::new(text(kind), text(head.and_then(|head| loose(head.get().as_bytes()).corr_id)))
+    }
+}
+
+impl<'a> Envelope<'a> {
+    pub fn parse(body: &'a [u8]) -> Result<Self> {
+        parse_json(body)
+    }
+
+    pub fn sender(&self) -> Sender<'_> {
+        let corr_id = self.head.as_ref().and_then(|head| head.corr_id.as_deref());
+        Sender::new(self.kind.as_deref().map(Cow::Borrowed), corr_id.map(Cow::Borrowed))
+    }
+
+    pub fn kind(&self) -> Result<Kind> {
+        let kind = &**required("kind", &self.kind)?;
+        Kind::parse(kind)
+            .ok_or_else(|| ApiError::invalid(format!("{kind:?} is not a kind of request")))
+    }
+
+    /// For a whole request. The head of an action means nothing.
+    pub fn checked(&self) -> Result<(Kind, &Head<'a>)> {
+        let head = required("head", &self.head)?;
+        required("head.corrId", &head.corr_id)?;
+        match &**required("head.version", &head.version)? {
+            VERSION => Ok((self.kind()?, head)),
+            other => Err(ApiError::invalid(format!(
+                "the server speaks version {VERSION} of the protocol, not {other:?}"
+            ))),
+        }
+    }
+
+    pub fn data(&self) -> Result<&Data<'a>> {
+        required("data", &self.data).map(|data| &**data)
+    }
+}
+
+impl<'a> Data<'a> {
+    pub fn id(&self) -> Result<&str> {
+        required("id", &self.id).map(|id| &**id)
+    }
+
+    pub fn version(&self) -> Result<u64> {
+        required("version", &self.version).copied()
+    }
+
+    pub fn pid(&self) -> Result<&str> {
+        let pid = required("pid", &self.pid)?;
+        check_name("pid", pid).map(|()| &**pid)
+    }
+
+    pub fn lease(&self) -> Result<Lease> {
+        match time("ttl", &self.ttl)? {
+            0 => Err(ApiError::invalid("`ttl` must be at least 1")),
+            length => Ok(Lease { holder: self.pid()?.into(), length }),
+        }
+    }
+
+    pub fn action(&self, wanted: PromiseKind) -> Result<&Data<'a>> {
+        let action = required("action", &self.action)?;
+        match action.kind()? == Kind::Promise(wanted) {
+            true => action.data(),
+            false => {
+                Err(ApiError::invalid("`action` is not of a kind that this request can carry"))
+            }
+        }
+    }
+}
+
+pub(super) fn required<'a, T>(name: &str, field: &'a Option<T>) -> Result<&'a T> {
+    field.as_ref().ok_or_else(|| ApiError::invalid(format!("`{name}` is missing")))
+}
+
+/// The SDKs read times as signed numbers.
+pub(super) fn time(name: &str, field: &Option<Millis>) -> Result<Millis> {
+    let time = Some(*required(name, field)?).filter(|time| i64::try_from(*time).is_ok());
+    time.ok_or_else(|| ApiError::invalid(format!("`{name}` is over the limit of {}", i64::MAX)))
+}
+
+pub(super) fn check_name(what: &'static str, name: &str) -> Result<()> {
+    check_id(what, name).map_err(|error| ApiError::invalid(error.to_string()))?;
+    match name.contains('\0') {
+        true => Err(ApiError::invalid(format!("the {what} holds a NUL character"))),
+        false => Ok(()),
+    }
+}
+
+impl Deref for Str<'_> {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Borrow<str> for Str<'_> {
+    fn borrow(&self) -> &str {
+        self
+    }
+}
