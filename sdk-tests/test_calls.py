@@ -20,6 +20,8 @@ def test_an_id_runs_once_whoever_asks_and_with_whatever_input(sdk, launch, serve
     outcome = first.start("run", ID, "chain_local", ["a"])
     world.wait_for("a")
     meanwhile = second.start("run", ID, "chain_local", ["other"])
+    # In Rust, `done` blocks on a handle whose result is being awaited.
+    first.do("attach", id=ID)
     assert first.do("done", id=ID) is False
 
     world.release("a")

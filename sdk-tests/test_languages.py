@@ -7,7 +7,7 @@ import pytest
 
 from harness.paths import EXAMPLES, LANGUAGES, NODE, SUITE
 from harness.process import Process
-from harness.program import SdkError
+from harness.program import SHORT_TTL, SdkError
 from harness.sdks import POLYGLOT, each
 from harness.waiting import PATIENCE
 from scenarios import ID
@@ -92,7 +92,7 @@ def test_a_kill_between_the_languages_repeats_nothing(
 @each(POLYGLOT)
 def test_a_rust_function_outlives_the_worker_that_it_called(sdk, launch, server, warehouse, world):
     world.hold("noon")
-    doomed = launch(sdk, server, group="couriers", ttl=2000)
+    doomed = launch(sdk, server, group="couriers", ttl=SHORT_TTL)
     doomed.start("rpc", ID, "ship", PARCEL, target="warehouse")
     world.wait_for("noon")
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness.program import SHORT_TTL
 from scenarios import SCENARIOS
 
 pytestmark = pytest.mark.parametrize(
@@ -28,7 +29,7 @@ def test_each_step_runs_once(scenario, program, server, world):
 
 
 def test_a_new_worker_repeats_only_the_unfinished_call(scenario, sdk, launch, server, world):
-    doomed = launch(sdk, server, ttl=2000)
+    doomed = launch(sdk, server, ttl=SHORT_TTL)
     scenario.start_and_stop_in_the_middle(doomed, server, world)
     records = server.promises()
 

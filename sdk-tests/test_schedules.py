@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.program import SdkError
+from harness.program import SHORT_TTL, SdkError
 from harness.sdks import ALL, WITH_SEARCH, each
 from harness.server import decode
 from harness.waiting import now_ms, wait_for, wait_until
@@ -52,7 +52,7 @@ def test_a_schedule_runs_its_function_once_at_each_time(program, server, world):
 
 @each(ALL)
 def test_a_new_worker_runs_what_fired_without_one(sdk, launch, server, world):
-    doomed = launch(sdk, server, ttl=2000)
+    doomed = launch(sdk, server, ttl=SHORT_TTL)
     ended = begin(doomed, server)
 
     doomed.kill()
@@ -67,7 +67,7 @@ def test_a_new_worker_runs_what_fired_without_one(sdk, launch, server, world):
 @each(ALL)
 def test_a_new_server_makes_up_the_times_that_it_missed(sdk, launch, server, world):
     # A firing may be under way at the kill. Then only the end of its lease frees it.
-    program = launch(sdk, server, ttl=2000)
+    program = launch(sdk, server, ttl=SHORT_TTL)
     ended = begin(program, server)
 
     server.kill()

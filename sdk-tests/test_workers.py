@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from harness.outage import outage
-from harness.program import SdkError
+from harness.program import SHORT_TTL, SdkError
 from harness.sdks import ALL, POLYGLOT, PYTHON, each
 from harness.waiting import PATIENCE, now_ms, wait_for, wait_until
 from scenarios import ID
@@ -61,16 +61,23 @@ def test_heartbeats_keep_a_step_that_outlasts_the_lease(sdk, launch, server, wor
 
 
 @each(ALL)
-def test_a_frozen_worker_loses_its_task_and_cannot_go_on_with_it(sdk, launch, server, world):
+@pytest.mark.parametrize("relief", ["early", "late"])
+def test_a_frozen_worker_loses_its_task_and_cannot_go_on_with_it(
+    relief, sdk, launch, server, world
+):
     world.hold("b")
-    frozen = launch(sdk, server, ttl=2000)
+    frozen = launch(sdk, server, ttl=SHORT_TTL)
     outcome = frozen.start("rpc", ID, "chain_local", ["a", "b", "c"])
     world.wait_for("b")
+    if relief == "early":
+        launch(sdk, server).run("warm-up", "echo", 1)
 
+    # Its stream stays open, so the server must learn to pass it over.
     frozen.popen.send_signal(signal.SIGSTOP)
     seen = len(world.effects())
-    # The frozen worker's stream stays open, so the server must learn to pass it over.
-    launch(sdk, server)
+    if relief == "late":
+        server.wait_for_task(ID, "pending")
+        launch(sdk, server)
     wait_for("another worker to take over", lambda: world.effects()[seen:] == ["b"])
     frozen.popen.send_signal(signal.SIGCONT)
     world.release("b")
@@ -83,7 +90,7 @@ def test_a_frozen_worker_loses_its_task_and_cannot_go_on_with_it(sdk, launch, se
 @each(ALL)
 def test_a_step_may_end_while_the_server_is_down(sdk, launch, server, world):
     world.hold("b")
-    program = launch(sdk, server, ttl=4000)
+    program = launch(sdk, server, ttl=SHORT_TTL)
     program.start("rpc", ID, "chain_local", ["a", "b", "c"])
     world.wait_for("b")
 

@@ -15,6 +15,8 @@ from harness.process import Process
 from harness.waiting import PATIENCE
 
 DEFAULTS = {"group": "default", "name": "worker", "ttl": 60_000}
+# For a lease that the test waits out. Heartbeats on a busy machine must still keep it.
+SHORT_TTL = 3000
 
 
 class SdkError(Exception):
