@@ -29,6 +29,8 @@ pub(super) struct Offers {
     queued: u64,
     /// The lanes in which an offer may be able to leave.
     ready: BTreeSet<Lane>,
+    /// The tasks that went back to the process that gave them up, for want of another.
+    sent_back: BTreeSet<Key>,
 }
 
 struct Tracked {
@@ -107,6 +109,7 @@ impl Driver {
         }
         task.due = due;
         if let Phase::Sent(outlet) = std::mem::replace(&mut task.phase, phase) {
+            offers.sent_back.remove(key);
             outlets.withdraw(outlet, key).for_each(|lane| offers.wake(lane));
         }
     }
@@ -193,6 +196,13 @@ impl Driver {
         Some((self.remote.pools.craft_in_group(key, function, group)?, group.clone()))
     }
 
+    /// A process that gave a task up may be frozen, or lack its function. So a newcomer is offered it at once.
+    pub(super) fn offer_to_newcomer(&mut self, group: &Lane) {
+        let Offers { sent_back, tasks, .. } = &self.open.offers;
+        let ours = sent_back.iter().filter(|key| Lane::of(key, &tasks[*key].target) == *group);
+        ours.cloned().collect::<Vec<_>>().into_iter().for_each(|key| self.place_offer(key));
+    }
+
     /// A native worker has come with a function that had none.
     pub(in crate::driver) fn place_offers_again(&mut self, namespace: &Text, groups: &[Text]) {
         for group in groups {
@@ -258,8 +268,11 @@ impl Driver {
                     self.reach(Rare::OfferWaitedForOutlet);
                     break;
                 };
+                let is_sent_back = task.shunned.is_some()
+                    && self.open.outlets.process_of(outlet) == task.shunned.as_ref();
                 let (key, notice) = (key.clone(), task.notice(key));
                 self.set_phase(&key, Phase::Sent(outlet), Some(self.now.wall + OFFER_AGAIN_AFTER));
+                self.open.offers.sent_back.extend(is_sent_back.then_some(key));
                 self.open.outlets.send(outlet, notice);
             }
         }

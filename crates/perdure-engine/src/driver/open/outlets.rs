@@ -74,6 +74,10 @@ impl Outlets {
         self.lanes.get(lane).map_or(0, |members| members.ids.len())
     }
 
+    pub fn process_of(&self, id: OutletId) -> Option<&Text> {
+        self.open.get(&id)?.lane.process.as_ref()
+    }
+
     /// A process may connect again before its old stream is seen to be dead.
     fn newest(&self, lane: &Lane) -> Option<OutletId> {
         self.lanes.get(lane)?.ids.last().copied()
@@ -93,8 +97,7 @@ impl Outlets {
         let Members { ids, picks } = &self.lanes[lane];
         let has_room =
             |id: &OutletId| !needs_room || self.open[id].offers.len() < self.open[id].outlet.window;
-        let is_welcome =
-            |id: &OutletId| shunned.is_none() || self.open[id].lane.process.as_ref() != shunned;
+        let is_welcome = |id: &OutletId| shunned.is_none() || self.process_of(*id) != shunned;
         if let Address::Group(_, Some(process)) = to
             && let Some(id) = self.newest(&Lane { process: Some(process.clone()), ..lane.clone() })
             && has_room(&id)
@@ -165,7 +168,8 @@ impl Driver {
                 process: Some(process),
             });
         let outlets = &mut self.open.outlets;
-        let is_first = !outlets.has(&Lane { process: None, ..own.clone() });
+        let group = Lane { process: None, ..own.clone() };
+        let is_first = !outlets.has(&group);
         let replaced = outlets.newest(&own);
         own.and_group().for_each(|lane| outlets.lanes.entry(lane).or_default().ids.push(id));
         outlets.open.insert(
@@ -174,6 +178,7 @@ impl Driver {
         );
         own.and_group().for_each(|lane| self.open.offers.wake(lane));
         replaced.into_iter().for_each(|old| self.recall_offers(old));
+        self.offer_to_newcomer(&group);
         self.send_undelivered(|lane| own.and_group().any(|ours| ours == *lane));
         if is_first && own.process.is_some() {
             self.rescue_stranded(&own.namespace);

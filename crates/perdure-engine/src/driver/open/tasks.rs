@@ -1,6 +1,9 @@
 //! Serves a request about a task: checks its state and version, and logs the change.
 
+use std::time::Duration;
+
 use perdure_core::event::{self, TaskChange};
+use perdure_core::limits::MAX_UNSETTLED_BYTES;
 use perdure_core::{Asker, Content, Event, Key, Lease, Message, Resident, Run, TaskState};
 
 use super::promises::standing;
@@ -97,8 +100,13 @@ impl Driver {
         }
         let reader =
             Reader::Task { reply, batch: batch.max(local.batch), standing: standing(key, run) };
-        let (history, bytes) = (Box::new(History::of(key, run)), self.settings.preload_bytes);
-        self.pages.push_back(ReadPage { history, bytes, reader });
+        // A call that is left out is asked for by its id. If retention had removed it, it would run again.
+        let age = Duration::from_millis(self.now.wall.saturating_sub(run.started));
+        let may_have_lost_calls =
+            self.settings.retention.is_some_and(|retention| age >= retention / 2);
+        let bytes =
+            if may_have_lost_calls { MAX_UNSETTLED_BYTES } else { self.settings.preload_bytes };
+        self.pages.push_back(ReadPage { history: Box::new(History::of(key, run)), bytes, reader });
     }
 
     /// Each awaited promise that is not at hand and pending is visited first, one at a time.
