@@ -1,12 +1,12 @@
 //! What only a server for tests does: its client sets the clock, holds back timers and messages, and sees all.
 
-use http::StatusCode;
 use perdure_core::{Millis, TaskState};
 use perdure_engine::{Answer, Command, Input, Inspection, Notice, OpenAsk, Query, Shift, Standing};
 use perdure_sdk::ErrorKind;
 use serde_json::json;
 use tokio::sync::Mutex;
 
+use super::operations::{Prepared, Replied};
 use super::records::Json;
 use super::request::{Data, DebugKind, Kind, time};
 use super::{Door, Result, misanswered};
@@ -32,8 +32,7 @@ impl Door<'_> {
         kind: Kind,
         now: Option<Millis>,
         data: &Data<'_>,
-        json: &mut Json,
-    ) -> Result<StatusCode> {
+    ) -> Result<Replied> {
         let mut is_paused = self.shared.clock.lock().await;
         let now = match kind {
             Kind::Debug(DebugKind::Tick) => Some(time("time", &data.time)?),
@@ -43,7 +42,12 @@ impl Door<'_> {
         if now.is_some() {
             self.shift(Shift::Pin(now)).await?;
         }
-        let Kind::Debug(kind) = kind else { return self.serve(kind, data, json).await };
+        let Kind::Debug(kind) = kind else {
+            return match self.prepare(kind, data).await? {
+                Prepared::Exchange(exchange) => exchange.perform(self.shared).await,
+                Prepared::Done(replied) => Ok(replied),
+            };
+        };
         match kind {
             DebugKind::Start | DebugKind::Stop => {
                 *is_paused = kind == DebugKind::Start;
@@ -57,18 +61,18 @@ impl Door<'_> {
                 self.shift(Shift::Pause(*is_paused)).await?;
                 erased?;
             }
-            DebugKind::Snap => return self.snapshot(json).await.map(|()| StatusCode::OK),
+            DebugKind::Snap => return self.snapshot().await.map(Replied::Written),
         }
-        json.raw(if kind == DebugKind::Tick { "[]" } else { "{}" });
-        Ok(StatusCode::OK)
+        Ok(Replied::of(if kind == DebugKind::Tick { "[]" } else { "{}" }))
     }
 
     async fn shift(&self, shift: Shift) -> Result<()> {
-        self.exchange(|reply| Input::Shift { shift, reply }).await.map(drop)
+        self.shared.exchange(|reply| Input::Shift { shift, reply }).await.map(drop)
     }
 
     async fn undelivered(&self, drops_news: bool) -> Result<Vec<Notice>> {
         let answer = self
+            .shared
             .command(Command::Undelivered { namespace: self.namespace.into(), drops_news })
             .await?;
         if let Answer::Notices(notices) = answer { Ok(notices) } else { Err(misanswered()) }
@@ -102,7 +106,8 @@ impl Door<'_> {
         self.undelivered(true).await.map(drop)
     }
 
-    async fn snapshot(&self, json: &mut Json) -> Result<()> {
+    async fn snapshot(&self) -> Result<Json> {
+        let mut json = Json::default();
         let all =
             self.read_all(&self.all_keys(self.every_promise()).await?, &OpenAsk::Inspect).await?;
         let (mut deadlines, mut callbacks, mut listeners, mut dues) =
@@ -152,7 +157,7 @@ impl Door<'_> {
                 .raw("}")
         });
         json.raw("}");
-        Ok(())
+        Ok(json)
     }
 }
 

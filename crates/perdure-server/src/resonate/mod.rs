@@ -15,9 +15,10 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::extract::{Request, State};
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use axum::routing::{get, post};
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::request::Parts;
 use http::{HeaderMap, HeaderValue, StatusCode};
 use perdure_core::Key;
 use perdure_engine::{Answer, Ask, Command, Input, OpenAsk, Refusal, Reply};
@@ -25,10 +26,11 @@ use perdure_sdk::__private::namespace_of;
 use tokio::sync::oneshot;
 
 pub(crate) use self::debug::ClockLock;
+use self::operations::{Prepared, Replied};
 pub(crate) use self::push::{Destinations, start_pushing};
-use self::records::Json;
-use self::request::{Envelope, Kind, Sender};
-use crate::api::{ApiError, read_body};
+use self::records::{Json, Opening};
+use self::request::{Envelope, Kind};
+use crate::api::{ApiError, parse_json, read_body};
 use crate::{Scope, Shared};
 
 const VERSION: &str = "2026-04-01";
@@ -49,32 +51,36 @@ pub(crate) fn router() -> Router<Arc<Shared>> {
 }
 
 async fn answer(State(shared): State<Arc<Shared>>, request: Request) -> Response {
-    let (mut parts, body) = request.into_parts();
-    // A refusal repeats the request's kind, so even a stranger's body is read, within a small limit.
-    let is_stranger =
-        shared.guard.has_tokens() && shared.guard.admit(&parts.headers, Scope::Read).is_err();
-    let (bytes, _room) = match read_body(body, &shared, is_stranger).await {
-        Ok(read) => read,
-        Err(error) => return refuse(&Sender::default(), &error),
+    let (opening, prepared) = {
+        let (Parts { mut headers, .. }, body) = request.into_parts();
+        // A refusal repeats the request's kind, so even a stranger's body is read, within a small limit.
+        let is_stranger =
+            shared.guard.has_tokens() && shared.guard.admit(&headers, Scope::Read).is_err();
+        let (bytes, room) = match read_body(body, &shared, is_stranger).await {
+            Ok(read) => read,
+            Err(error) => return respond(&Opening::new(None, None), Err(error)),
+        };
+        let envelope = match parse_json::<Envelope<'_>>(&bytes) {
+            Ok(envelope) => envelope,
+            Err(error) => return respond(&request::opening_of(&bytes), Err(error)),
+        };
+        (envelope.opening(), (prepare(&shared, &mut headers, &envelope).await, room))
     };
-    let envelope = match Envelope::parse(&bytes) {
-        Ok(envelope) => envelope,
-        Err(error) => return refuse(&Sender::of(&bytes), &error),
-    };
-    let mut json = Json::begin_reply(&envelope.sender());
-    match serve(&shared, &mut parts.headers, &envelope, &mut json).await {
-        Ok(status) => respond(status, json.end_reply(&envelope.sender(), status)),
-        Err(error) => refuse(&envelope.sender(), &error),
+    // The request is let go before the wait for the disk, so its memory is used again while it is warm.
+    match prepared {
+        (Ok(Prepared::Exchange(exchange)), _room) => {
+            respond(&opening, exchange.perform(&shared).await)
+        }
+        (Ok(Prepared::Done(data)), _) => respond(&opening, Ok(data)),
+        (Err(error), _) => respond(&opening, Err(error)),
     }
 }
 
-/// Writes the reply's `data`.
-async fn serve(
+async fn prepare(
     shared: &Shared,
     headers: &mut HeaderMap,
     envelope: &Envelope<'_>,
-    json: &mut Json,
-) -> Result<StatusCode> {
+) -> Result<Prepared> {
     let (kind, head) = envelope.checked()?;
     if let Some(secret) = head.auth.as_ref().filter(|_| !headers.contains_key(AUTHORIZATION)) {
         headers.extend(
@@ -85,30 +91,33 @@ async fn serve(
     let (_, name) = shared.guard.admit(headers, kind.scope())?;
     let (door, data) = (Door { shared, name, namespace: namespace_of(name)? }, envelope.data()?);
     if shared.engine.embedded().has_own_clock {
-        Box::pin(door.serve_for_tests(kind, head.debug_time, data, json)).await
+        Box::pin(door.serve_for_tests(kind, head.debug_time, data)).await.map(Prepared::Done)
     } else if matches!(kind, Kind::Debug(_)) || head.debug_time.is_some() {
         Err(ApiError::denied(
             "only `perdure serve --testing` serves debug operations and `resonate:debug_time`",
         ))
     } else {
-        door.serve(kind, data, json).await
+        door.prepare(kind, data).await
     }
 }
 
-fn refuse(sender: &Sender<'_>, error: &ApiError) -> Response {
-    // The protocol has no word for a body that is slow, or an engine that is out of order.
-    let status = match error.status {
-        StatusCode::REQUEST_TIMEOUT => StatusCode::BAD_REQUEST,
-        StatusCode::SERVICE_UNAVAILABLE => StatusCode::INTERNAL_SERVER_ERROR,
-        status => status,
+fn respond(opening: &Opening, result: Result<Replied>) -> Response {
+    let mut json = Json(Vec::with_capacity(1000));
+    let status = match &result {
+        Ok(replied) => replied.status(),
+        // The protocol has no word for a body that is slow, or an engine that is out of order.
+        Err(error) if error.status == StatusCode::REQUEST_TIMEOUT => StatusCode::BAD_REQUEST,
+        Err(error) if error.status.is_server_error() => StatusCode::INTERNAL_SERVER_ERROR,
+        Err(error) => error.status,
     };
-    let mut json = Json::begin_reply(sender);
-    json.value(error.message());
-    respond(status, json.end_reply(sender, status))
-}
-
-fn respond(status: StatusCode, body: Vec<u8>) -> Response {
-    let mut response = (status, axum::body::Body::from(body)).into_response();
+    json.envelope(opening, status);
+    match result {
+        Ok(replied) => replied.write(&mut json),
+        Err(error) => json.value(error.message()),
+    }
+    .raw("}");
+    let mut response = Response::new(json.0.into());
+    *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     response
 }
@@ -131,11 +140,13 @@ impl Door<'_> {
         Key::rooted(self.namespace.as_bytes(), id)
             .map_err(|error| ApiError::invalid(error.to_string()))
     }
+}
 
+impl Shared {
     /// Absent if what the request is about does not exist.
     async fn exchange(&self, input: impl FnOnce(Reply) -> Input) -> Result<Option<Answer>> {
         let (reply, answer) = oneshot::channel();
-        self.shared.engine.embedded().running.mailbox().send(input(reply));
+        self.engine.embedded().running.mailbox().send(input(reply));
         let refusal = match answer.await.unwrap_or(Err(Refusal::Closed)) {
             Ok(answer) => return Ok(Some(answer)),
             Err(Refusal::NotFound) => return Ok(None),
@@ -147,17 +158,15 @@ impl Door<'_> {
         // An SDK may send again after a lost connection, but never after an error. So the connection
         // is left to end with the server.
         if matches!(refusal, Refusal::Closed)
-            && Box::pin(tokio::time::timeout(STOPS_WITHIN, self.shared.stop.cancelled()))
-                .await
-                .is_ok()
+            && Box::pin(tokio::time::timeout(STOPS_WITHIN, self.stop.cancelled())).await.is_ok()
         {
             std::future::pending::<()>().await;
         }
         Err(perdure_sdk::__private::error_of(refusal).into())
     }
 
-    async fn ask(&self, run: Key, ask: OpenAsk) -> Result<Option<Answer>> {
-        let ask = Ask::Open(Box::new(ask));
+    async fn ask(&self, run: Key, ask: Box<OpenAsk>) -> Result<Option<Answer>> {
+        let ask = Ask::Open(ask);
         self.exchange(|reply| Input::Request(perdure_engine::Request { run, ask, reply })).await
     }
 

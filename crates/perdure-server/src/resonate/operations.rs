@@ -5,10 +5,11 @@ use perdure_core::limits::MAX_BACKLOG;
 use perdure_core::{Beginning, Key, Options};
 use perdure_engine::{Answer, Command, Fence, OpenAsk, Standing, Suspension};
 
-use super::records::Json;
+use super::records::{Json, Opening};
 use super::request::{Data, Kind, PromiseKind, TaskKind, required, time};
 use super::values::settlement;
 use super::{Door, Result, misanswered, not_found};
+use crate::Shared;
 use crate::api::ApiError;
 
 const DO_NOT_SUSPEND: StatusCode = StatusCode::MULTIPLE_CHOICES;
@@ -17,41 +18,141 @@ fn require(holds: bool, otherwise: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(ApiError::invalid(otherwise)) }
 }
 
-fn standing(answer: Answer) -> Result<Box<Standing>> {
-    if let Answer::Promise(standing) = answer { Ok(standing) } else { Err(misanswered()) }
+/// A request that is ready for the engine.
+pub(super) struct Exchange {
+    key: Key,
+    ask: Box<OpenAsk>,
+    form: Form,
+}
+
+/// How the engine's answer is given.
+pub(super) enum Form {
+    Promise,
+    /// The action's reply, within that of this task.
+    Fence(Key, Opening),
+    Task(TaskKind),
+}
+
+pub(super) enum Prepared {
+    Exchange(Exchange),
+    Done(Replied),
+}
+
+/// The `data` of a reply that is no error.
+pub(super) enum Replied {
+    Standing(Form, Box<Standing>),
+    /// Only the action of a fence has failed.
+    Missing(Opening, ApiError),
+    Written(Json),
+}
+
+impl Replied {
+    pub fn of(json: &str) -> Self {
+        Self::Written(Json(json.into()))
+    }
+
+    pub fn status(&self) -> StatusCode {
+        match self {
+            Self::Standing(Form::Task(TaskKind::Suspend), _) => DO_NOT_SUSPEND,
+            _ => StatusCode::OK,
+        }
+    }
+
+    pub fn write(self, json: &mut Json) -> &mut Json {
+        const ACTION: &str = r#"{"preload":[],"action":"#;
+        let (form, standing) = match self {
+            Self::Standing(form, standing) => (form, standing),
+            Self::Written(data) => return json.raw(data.0),
+            Self::Missing(opening, error) => {
+                return json
+                    .raw(ACTION)
+                    .envelope(&opening, StatusCode::NOT_FOUND)
+                    .value(error.message())
+                    .raw("}}");
+            }
+        };
+        match form {
+            Form::Promise | Form::Task(TaskKind::Fulfill) => {
+                json.raw(r#"{"promise":"#).promise(&standing.promise)
+            }
+            Form::Fence(_, opening) => {
+                json.raw(ACTION).envelope(&opening, StatusCode::OK);
+                json.raw(r#"{"promise":"#).promise(&standing.promise).raw("}}")
+            }
+            Form::Task(TaskKind::Get) => json.raw(r#"{"task":"#).task(&standing),
+            Form::Task(TaskKind::Suspend) => json.raw("{").preload(&standing.journal),
+            Form::Task(_) => {
+                json.raw(r#"{"task":"#)
+                    .task(&standing)
+                    .raw(r#","promise":"#)
+                    .promise(&standing.promise);
+                json.raw(",").preload(&standing.journal)
+            }
+        }
+        .raw("}")
+    }
+}
+
+impl Exchange {
+    pub async fn perform(self, shared: &Shared) -> Result<Replied> {
+        let Self { key, ask, form } = self;
+        match (shared.ask(key.clone(), ask).await, form) {
+            (Err(error), Form::Fence(_, opening))
+                if error.status == StatusCode::UNPROCESSABLE_ENTITY =>
+            {
+                Ok(Replied::Missing(opening, error))
+            }
+            (Err(error), _) => Err(error),
+            (Ok(Some(Answer::Done)), _) => Ok(Replied::of("{}")),
+            (Ok(Some(Answer::Promise(standing))), form)
+                if standing.task.is_some() || !matches!(form, Form::Task(_)) =>
+            {
+                Ok(Replied::Standing(form, standing))
+            }
+            (Ok(_), Form::Promise) => Err(not_found("promise", &key.id())),
+            (Ok(_), Form::Fence(task, _)) => Err(not_found("task", &task.id())),
+            (Ok(_), Form::Task(_)) => Err(not_found("task", &key.id())),
+        }
+    }
 }
 
 impl Door<'_> {
-    pub(super) async fn serve(
-        &self,
-        kind: Kind,
-        data: &Data<'_>,
-        json: &mut Json,
-    ) -> Result<StatusCode> {
+    /// A request that takes more than one exchange with the engine is served here.
+    pub(super) async fn prepare(&self, kind: Kind, data: &Data<'_>) -> Result<Prepared> {
+        let ((id, ask), form) = match kind {
+            Kind::Promise(PromiseKind::Search)
+            | Kind::Task(TaskKind::Search | TaskKind::Heartbeat)
+            | Kind::Schedule(_)
+            | Kind::Debug(_) => {
+                return Ok(Prepared::Done(Replied::Written(
+                    Box::pin(self.serve(kind, data)).await?,
+                )));
+            }
+            Kind::Promise(kind) => (self.promise_ask(kind, data, None)?, Form::Promise),
+            Kind::Task(TaskKind::Fence) => self.fenced_ask(data)?,
+            Kind::Task(kind) => (self.task_ask(kind, data)?, Form::Task(kind)),
+        };
+        Ok(Prepared::Exchange(Exchange { key: self.key(id)?, ask: Box::new(ask), form }))
+    }
+
+    async fn serve(&self, kind: Kind, data: &Data<'_>) -> Result<Json> {
+        let mut json = Json::default();
         match kind {
-            Kind::Promise(PromiseKind::Search) | Kind::Task(TaskKind::Search) => {
-                Box::pin(self.search(matches!(kind, Kind::Task(_)), data, json)).await?
-            }
-            Kind::Promise(kind) => {
-                let (id, ask) = self.promise_ask(kind, data, None)?;
-                let answer =
-                    self.ask(self.key(id)?, ask).await?.ok_or_else(|| not_found("promise", id))?;
-                json.raw(r#"{"promise":"#).promise(&standing(answer)?.promise).raw("}");
-            }
-            Kind::Task(TaskKind::Fence) => self.fence(data, json).await?,
             Kind::Task(TaskKind::Heartbeat) => {
                 let held = required("tasks", &data.tasks)?;
                 require(held.len() <= MAX_BACKLOG, "`tasks` is over the limit of 100,000")?;
                 let held =
                     held.iter().filter_map(|task| Some((self.key(&task.id).ok()?, task.version)));
-                self.command(Command::Renew(data.pid()?.into(), held.collect())).await?;
+                self.shared.command(Command::Renew(data.pid()?.into(), held.collect())).await?;
                 json.raw("{}");
             }
-            Kind::Task(kind) => return self.serve_task(kind, data, json).await,
-            Kind::Schedule(kind) => Box::pin(self.serve_schedule(kind, data, json)).await?,
+            Kind::Promise(_) | Kind::Task(_) => {
+                self.search(matches!(kind, Kind::Task(_)), data, &mut json).await?
+            }
+            Kind::Schedule(kind) => self.serve_schedule(kind, data, &mut json).await?,
             Kind::Debug(_) => return Err(misanswered()),
         }
-        Ok(StatusCode::OK)
+        Ok(json)
     }
 
     fn creation(&self, data: &Data<'_>, is_call: bool) -> Result<Beginning> {
@@ -84,30 +185,14 @@ impl Door<'_> {
         })
     }
 
-    async fn fence(&self, data: &Data<'_>, json: &mut Json) -> Result<()> {
-        let (task, action) = (data.id()?, required("action", &data.action)?);
+    fn fenced_ask<'a>(&self, data: &'a Data<'_>) -> Result<((&'a str, OpenAsk), Form)> {
+        let (task, action) = (self.key(data.id()?)?, required("action", &data.action)?);
         let is_create = action.kind()? == Kind::Promise(PromiseKind::Create);
         let kind = if is_create { PromiseKind::Create } else { PromiseKind::Settle };
-        let fence = Fence { task: self.key(task)?, version: data.version()? };
+        let fence = Fence { task: task.clone(), version: data.version()? };
         let (id, ask) = self.promise_ask(kind, data.action(kind)?, Some(fence))?;
-        require(id != task, "a task's fence cannot guard its own promise; use task.fulfill")?;
-        let (answer, sender) = (self.ask(self.key(id)?, ask).await, action.sender());
-        json.raw(r#"{"preload":[],"action":"#).begin_envelope(&sender);
-        match answer {
-            Ok(answer) => {
-                let standing = standing(answer.ok_or_else(|| not_found("task", task))?)?;
-                json.raw(r#"{"promise":"#)
-                    .promise(&standing.promise)
-                    .raw("}")
-                    .end_envelope(&sender, StatusCode::OK)
-            }
-            Err(error) if error.status == StatusCode::UNPROCESSABLE_ENTITY => {
-                json.value(error.message()).end_envelope(&sender, StatusCode::NOT_FOUND)
-            }
-            Err(error) => return Err(error),
-        }
-        .raw("}");
-        Ok(())
+        require(id != data.id()?, "a task's fence cannot guard its own promise; use task.fulfill")?;
+        Ok(((id, ask), Form::Fence(task, action.opening())))
     }
 
     fn task_ask<'a>(&self, kind: TaskKind, data: &'a Data<'_>) -> Result<(&'a str, OpenAsk)> {
@@ -161,36 +246,5 @@ impl Door<'_> {
             self.key(&action.data.awaited)
         });
         keys.collect()
-    }
-
-    async fn serve_task(
-        &self,
-        kind: TaskKind,
-        data: &Data<'_>,
-        json: &mut Json,
-    ) -> Result<StatusCode> {
-        let (id, ask) = self.task_ask(kind, data)?;
-        let standing = match self.ask(self.key(id)?, ask).await? {
-            Some(Answer::Promise(standing)) if standing.task.is_some() => standing,
-            Some(Answer::Done) => {
-                json.raw("{}");
-                return Ok(StatusCode::OK);
-            }
-            _ => return Err(not_found("task", id)),
-        };
-        match kind {
-            TaskKind::Get => json.raw(r#"{"task":"#).task(&standing),
-            TaskKind::Fulfill => json.raw(r#"{"promise":"#).promise(&standing.promise),
-            TaskKind::Suspend => json.raw("{").preload(&standing.journal),
-            _ => {
-                json.raw(r#"{"task":"#)
-                    .task(&standing)
-                    .raw(r#","promise":"#)
-                    .promise(&standing.promise);
-                json.raw(",").preload(&standing.journal)
-            }
-        }
-        .raw("}");
-        Ok(if kind == TaskKind::Suspend { DO_NOT_SUSPEND } else { StatusCode::OK })
     }
 }

@@ -9,11 +9,24 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::VERSION;
-use super::request::Sender;
+
 use super::values::{EMPTY, ENCODED, VERBATIM};
 
 #[derive(Default)]
 pub(super) struct Json(pub Vec<u8>);
+
+/// A reply up to its status. It repeats the kind and the `corrId` of its request.
+pub(super) struct Opening(Vec<u8>);
+
+impl Opening {
+    pub fn new(kind: Option<&str>, corr_id: Option<&str>) -> Self {
+        let mut json = Json(Vec::with_capacity(128));
+        json.raw(r#"{"kind":"#).value(kind.unwrap_or("unknown"));
+        json.raw(r#","head":{"corrId":"#).value(corr_id.unwrap_or("0"));
+        json.raw(r#","version":""#).raw(VERSION).raw(r#"","status":"#);
+        Self(json.0)
+    }
+}
 
 pub(super) fn promise_state(promise: &Snapshot) -> &'static str {
     match promise
@@ -41,28 +54,9 @@ pub(super) fn task_state(Standing { promise, task, .. }: &Standing) -> Option<&'
 }
 
 impl Json {
-    /// `data` is written next. The head follows it, as the status is known only then.
-    pub fn begin_reply(sender: &Sender<'_>) -> Self {
-        let mut json = Self(Vec::with_capacity(1024));
-        json.begin_envelope(sender);
-        json
-    }
-
-    pub fn end_reply(mut self, sender: &Sender<'_>, status: StatusCode) -> Vec<u8> {
-        self.end_envelope(sender, status);
-        self.0
-    }
-
-    pub fn begin_envelope(&mut self, sender: &Sender<'_>) -> &mut Self {
-        self.raw(r#"{"kind":"#).value(&sender.kind).raw(r#","data":"#)
-    }
-
-    pub fn end_envelope(&mut self, sender: &Sender<'_>, status: StatusCode) -> &mut Self {
-        self.raw(r#","head":{"corrId":"#)
-            .value(&sender.corr_id)
-            .raw(r#","status":"#)
-            .raw(status.as_str());
-        self.raw(r#","version":""#).raw(VERSION).raw(r#""}}"#)
+    /// The envelope's `data` is written next, and then its last brace.
+    pub fn envelope(&mut self, Opening(opening): &Opening, status: StatusCode) -> &mut Self {
+        self.raw(opening).raw(status.as_str()).raw(r#"},"data":"#)
     }
 
     #[inline]

@@ -7,7 +7,9 @@ use std::ops::Deref;
 use perdure_core::limits::check_id;
 use perdure_core::{Lease, Millis};
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
+use super::records::Opening;
 use super::{Result, VERSION};
 use crate::Scope;
 use crate::api::{ApiError, parse_json};
@@ -175,51 +177,29 @@ impl Kind {
     }
 }
 
-/// What a reply repeats of its request.
-pub(super) struct Sender<'a> {
-    pub kind: Cow<'a, str>,
-    pub corr_id: Cow<'a, str>,
-}
-
-impl Default for Sender<'_> {
-    fn default() -> Self {
-        Self { kind: "unknown".into(), corr_id: "0".into() }
+/// For a body that does not fit, from as much of it as can be read.
+pub(super) fn opening_of(body: &[u8]) -> Opening {
+    #[derive(Default, Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Loose<'a> {
+        #[serde(borrow)]
+        kind: Option<&'a RawValue>,
+        head: Option<&'a RawValue>,
+        corr_id: Option<&'a RawValue>,
     }
-}
-
-impl<'a> Sender<'a> {
-    fn new(kind: Option<Cow<'a, str>>, corr_id: Option<Cow<'a, str>>) -> Self {
-        let unknown = Self::default();
-        Self { kind: kind.unwrap_or(unknown.kind), corr_id: corr_id.unwrap_or(unknown.corr_id) }
-    }
-
-    /// As much as can be read of a body that does not fit.
-    pub fn of(body: &'a [u8]) -> Self {
-        #[derive(Default, Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Loose<'a> {
-            #[serde(borrow)]
-            kind: Option<&'a serde_json::value::RawValue>,
-            head: Option<&'a serde_json::value::RawValue>,
-            corr_id: Option<&'a serde_json::value::RawValue>,
-        }
-        let loose = |json: &'a [u8]| parse_json::<Loose<'a>>(json).unwrap_or_default();
-        let text = |raw: Option<&serde_json::value::RawValue>| {
-            serde_json::from_str::<String>(raw?.get()).ok().map(Cow::Owned)
-        };
-        let Loose { kind, head, .. } = loose(body);
-        Self::new(text(kind), text(head.and_then(|head| loose(head.get().as_bytes()).corr_id)))
-    }
+    let text = |raw: Option<&RawValue>| serde_json::from_str::<String>(raw?.get()).ok();
+    let Loose { kind, head, .. } = parse_json(body).unwrap_or_default();
+    let corr_id =
+        head.and_then(|head| parse_json::<Loose<'_>>(head.get().as_bytes()).ok()?.corr_id);
+    Opening::new(text(kind).as_deref(), text(corr_id).as_deref())
 }
 
 impl<'a> Envelope<'a> {
-    pub fn parse(body: &'a [u8]) -> Result<Self> {
-        parse_json(body)
-    }
-
-    pub fn sender(&self) -> Sender<'_> {
-        let corr_id = self.head.as_ref().and_then(|head| head.corr_id.as_deref());
-        Sender::new(self.kind.as_deref().map(Cow::Borrowed), corr_id.map(Cow::Borrowed))
+    pub fn opening(&self) -> Opening {
+        Opening::new(
+            self.kind.as_deref(),
+            self.head.as_ref().and_then(|head| head.corr_id.as_deref()),
+        )
     }
 
     pub fn kind(&self) -> Result<Kind> {

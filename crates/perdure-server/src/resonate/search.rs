@@ -64,14 +64,15 @@ impl Door<'_> {
     }
 
     pub(super) async fn page(&self, query: &Query) -> Result<Box<Page>> {
-        let answer = self.command(Command::Query(Box::new(query.clone()))).await?;
+        let answer = self.shared.command(Command::Query(Box::new(query.clone()))).await?;
         if let Answer::Page(page) = answer { Ok(page) } else { Err(misanswered()) }
     }
 
     /// Leaves out those that have been removed meanwhile.
     pub(super) async fn read_all(&self, keys: &[Key], ask: &OpenAsk) -> Result<Vec<Standing>> {
         let answers =
-            try_join_all(keys.iter().map(|key| self.ask(key.clone(), ask.clone()))).await?;
+            try_join_all(keys.iter().map(|key| self.shared.ask(key.clone(), ask.clone().into())))
+                .await?;
         let found = answers.into_iter().filter_map(|answer| match answer {
             Some(Answer::Promise(standing)) => Some(*standing),
             _ => None,

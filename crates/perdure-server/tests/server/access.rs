@@ -31,7 +31,7 @@ async fn every_operation_needs_a_token_of_its_scope() {
         let path = operation.path_with(|name| if name == "type" { "Counter" } else { "x" }.into());
         let line = format!("{} {path}", operation.method);
         let needed = match operation.id {
-            "ready" | "webhook" => {
+            "ready" | "health" | "webhook" => {
                 assert!(operation.description["security"].is_null());
                 assert!([200, 404].contains(&site.ask(&line).await.status));
                 continue;

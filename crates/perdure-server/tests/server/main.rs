@@ -9,6 +9,7 @@ mod malformed_native;
 mod native;
 mod openapi;
 mod operations;
+mod resonate;
 mod site;
 mod tls;
 mod webhooks;

@@ -347,6 +347,7 @@ async fn idempotency(site: &Site) {
 
 async fn service(site: &Site) {
     site.ask("GET /ready").await.is(200, "ready\n".into());
+    site.ask("GET /health").await.is(200, "alive\n".into());
     let metrics = site.ask("GET /metrics").await.body;
     assert!(metrics.as_str().unwrap().contains("\nperdure_commits_total "), "{metrics}");
     site.ask("GET /v1/workers").await.is(200, json!({ "workers": [] }));

@@ -56,6 +56,10 @@ impl Site {
     pub async fn of(builder: EngineBuilder, options: Options) -> Self {
         let directory = tempfile::tempdir().unwrap();
         let engine = builder.open(&directory).await.unwrap();
+        Self::serving(engine, directory, options).await
+    }
+
+    pub async fn serving(engine: Engine, directory: TempDir, options: Options) -> Self {
         let server = Server::start(&engine, options).await.unwrap();
         // From a second server, so that the first has seen no connection.
         let plain = Server::start(&engine, self::options()).await.unwrap();
@@ -184,7 +188,7 @@ impl Reply {
     }
 }
 
-fn has(whole: &Value, part: &Value) -> bool {
+pub fn has(whole: &Value, part: &Value) -> bool {
     match (whole, part) {
         (Value::Object(_), Value::Object(part)) => {
             part.iter().all(|(name, part)| has(&whole[name], part))
