@@ -8,6 +8,7 @@ mod lists;
 mod load;
 mod overhead;
 mod report;
+mod resonate;
 mod workloads;
 
 use std::io::Write;
@@ -36,6 +37,9 @@ pub struct Options {
     /// Start and await the runs over plain HTTP
     #[arg(long, requires = "url")]
     http: bool,
+    /// Speak the Resonate protocol, as its SDKs do for local steps
+    #[arg(long, requires = "url", conflicts_with = "http")]
+    resonate: bool,
     /// The directory of the store [default: a temporary one]
     #[arg(long, value_name = "DIR")]
     store: Option<PathBuf>,
@@ -51,7 +55,7 @@ pub struct Options {
     /// Start no more runs than this [default: a million for waiting, long, timers, pending and list]
     #[arg(long, value_name = "N")]
     runs: Option<NonZeroU64>,
-    /// Runs in flight [default: 2000 for hello5 and waiting, 256 for bank, 16 for wordcount, otherwise 1]
+    /// Runs in flight [default: 2000 for hello5 and waiting, 256 for bank and empty, 16 for wordcount, otherwise 1]
     #[arg(long, value_name = "N")]
     concurrency: Option<NonZeroU32>,
     /// The engine's memory budget
@@ -176,6 +180,10 @@ impl Bench<'_> {
         let concurrency = concurrency.map_or(workload.concurrency(), NonZeroU32::get);
         let (client, load) = (&self.client, Load { workload, concurrency, length, runs });
         match workload {
+            _ if options.resonate || workload == Workload::Empty => {
+                let runner = resonate::Resonate::new(options.connection.target()?.address()?)?;
+                Ok((load.apply(&runner).await?, Extra::new()))
+            }
             _ if options.http => Ok((
                 load.apply(&http::Http::connect(options.connection.target()?.address()?).await?)
                     .await?,
@@ -217,7 +225,9 @@ impl Options {
 
     fn check_fit(&self) -> Result<()> {
         match (self.workload, self.connection.given.has_url()) {
-            (Workload::Crowd, false) => Err(Error::invalid("this workload needs --url")),
+            (Workload::Crowd | Workload::Empty, false) => {
+                Err(Error::invalid("this workload needs --url"))
+            }
             (Workload::Timers | Workload::Pending, true) => {
                 Err(Error::invalid("this workload opens a store of its own, so it takes no --url"))
             }

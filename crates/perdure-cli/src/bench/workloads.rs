@@ -47,13 +47,15 @@ pub enum Workload {
     Overload,
     /// With --url: --runs clients wait, each on a connection of its own, beside 200 workers
     Crowd,
+    /// With --url: requests that do nothing, for what HTTP/1.1 itself costs
+    Empty,
 }
 
 impl Workload {
     pub fn concurrency(self) -> u32 {
         match self {
             Self::Hello5 | Self::Waiting => 2000,
-            Self::Bank => 256,
+            Self::Bank | Self::Empty => 256,
             Self::Wordcount => 16,
             _ => 1,
         }

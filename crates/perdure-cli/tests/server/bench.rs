@@ -25,6 +25,8 @@ fn each_loop_of_runs_works_against_a_server() {
         "hello5 --runs 20 --http",
         "hello3 --runs 3 --http",
         "sequence100 --runs 1 --http",
+        "hello5 --runs 20 --resonate",
+        "empty --runs 20",
     ];
     each_reports(&lines.map(|line| (line, "per_second")));
 }
@@ -48,5 +50,6 @@ fn what_does_not_fit_a_server_is_refused() {
     site.perdure("bench timers --runs 1").fails(2, &["--url"]);
     site.perdure("bench pending --runs 1").fails(2, &["--url"]);
     site.perdure("bench bank --runs 1 --http").fails(2, &["--http is for"]);
+    site.perdure("bench bank --runs 1 --resonate").fails(2, &["--resonate is for"]);
     site.perdure("bench hello3 --runs 1 --store other").fails(2, &["--store"]);
 }
