@@ -1,5 +1,6 @@
 // A worker and client on the TypeScript SDK. harness/program.py describes how it is driven.
 
+import { flushCompileCache } from "node:module";
 import { createInterface } from "node:readline";
 import { Codec, type PromiseRecord } from "@resonatehq/sdk";
 import { type Load, load } from "./load.ts";
@@ -23,6 +24,9 @@ interface Fields extends Load {
   awaiter: string;
   address: string;
 }
+
+// Node would write its cache at exit, but the tests kill this program.
+flushCompileCache();
 
 const client = connect(JSON.parse(process.argv[2]));
 const { resonate } = client;
