@@ -96,6 +96,13 @@ impl OpenAsk {
         matches!(self, Self::Create(..) | Self::CreateAndAcquire(..) | Self::Leg(Leg::Delegate))
     }
 
+    pub(crate) fn fence(&self) -> Option<&Fence> {
+        match self {
+            Self::Create(_, fence) | Self::Settle(_, fence) => fence.as_ref(),
+            _ => None,
+        }
+    }
+
     pub(crate) fn payloads(&self) -> &[Payload] {
         match self {
             Self::Create(beginning, _) | Self::CreateAndAcquire(beginning, _) => {

@@ -1,5 +1,7 @@
 //! Brings runs into memory in batches, and holds what waits for them.
 
+use std::collections::BTreeSet;
+
 use perdure_core::checkpoint::Finished;
 use perdure_core::{Key, KeyMap, ParkCause, Run, event};
 use smallvec::SmallVec;
@@ -7,7 +9,7 @@ use smallvec::SmallVec;
 use super::Driver;
 use super::clocks::is_clocked;
 use crate::job::storage::{Load, Loaded};
-use crate::{Job, Rare, Refusal, Request};
+use crate::{Ask, Job, Rare, Refusal, Request};
 
 const KEYS_PER_LOAD: usize = 256;
 
@@ -26,6 +28,15 @@ impl Loading {
 
     pub fn contains(&self, key: &Key) -> bool {
         self.waiting.contains_key(key)
+    }
+
+    /// The tasks whose fenced requests wait. Each request needs both of its promises in memory at once.
+    pub fn fences(&self) -> BTreeSet<&Key> {
+        let tasks = self.waiting.values().flatten().filter_map(|request| match &request.ask {
+            Ask::Open(ask) => Some(&ask.fence()?.task),
+            _ => None,
+        });
+        tasks.collect()
     }
 
     pub fn refuse_all(&mut self, refusal: &Refusal) {

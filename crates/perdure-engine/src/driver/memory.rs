@@ -122,12 +122,13 @@ impl Driver {
     fn sweep(&mut self, index: usize, wanted: usize) {
         let partition = &mut self.partitions.0[index];
         let (mut candidates, mut unstored) = (Vec::new(), false);
+        let fences = self.loading.fences();
         for resident in partition.runs.values() {
             let Resident { key, run, local, .. } = &**resident;
             let keep_until = local.last_used
                 + KEPT_PER_KILOBYTE
                     * ((run.journal.length() as usize + run.items() * 50) >> 10) as u32;
-            if keep_until > self.now.steady {
+            if keep_until > self.now.steady || fences.contains(key) {
                 continue;
             }
             let is_idle = (!run.has_work() || self.remote.pools.is_stuck(resident))

@@ -20,8 +20,7 @@ impl Driver {
             return self.go_on_to(key, ask, reply);
         }
         let mut batch = 0;
-        if let OpenAsk::Create(_, Some(fence)) | OpenAsk::Settle(_, Some(fence)) = &ask {
-            let Fence { task, version } = fence;
+        if let Some(Fence { task, version }) = ask.fence() {
             let is_overdue = self.is_overdue(task);
             match self.partitions.get(task) {
                 Some(found) if found.run.is_held_at(*version) && !is_overdue => {
