@@ -57,9 +57,9 @@ pub struct Fence {
 #[derive(Clone, Debug, Encode, Decode)]
 pub struct Suspension {
     #[n(0)]
-    pub(crate) version: u64,
+    pub version: u64,
     #[n(1)]
-    pub(crate) awaited: Vec<Key>,
+    pub awaited: Vec<Key>,
     /// How many of them are known to exist.
     #[n(2)]
     pub(crate) checked: usize,

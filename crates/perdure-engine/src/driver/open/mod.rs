@@ -34,6 +34,11 @@ impl OpenPromises {
 }
 
 impl Driver {
+    /// How many entries it keeps for offers and leases. A simulation checks that none outlasts its task.
+    pub fn tracked_tasks(&self) -> usize {
+        self.open.offers.entries() + self.open.outlets.offers()
+    }
+
     fn go_on_to(&mut self, run: Key, ask: OpenAsk, reply: Reply) {
         self.open.legs.push_back(Request { run, ask: Ask::Open(Box::new(ask)), reply });
     }

@@ -61,6 +61,10 @@ impl Offers {
         self.tasks.get(key)?.due
     }
 
+    pub fn entries(&self) -> usize {
+        self.tasks.len() + self.dues.len() + self.queues.len()
+    }
+
     pub fn is_ready(&self) -> bool {
         !self.ready.is_empty()
     }

@@ -70,6 +70,10 @@ impl Outlets {
         self.lanes.contains_key(lane)
     }
 
+    pub fn offers(&self) -> usize {
+        self.open.values().map(|connected| connected.offers.len()).sum()
+    }
+
     pub fn size_of(&self, lane: &Lane) -> usize {
         self.lanes.get(lane).map_or(0, |members| members.ids.len())
     }
