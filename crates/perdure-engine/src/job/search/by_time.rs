@@ -30,7 +30,7 @@ impl Reader<'_> {
             _ => (query.until, None),
         };
         let filters = query.tags.len() + usize::from(query.function.is_some());
-        let terms_decide = query.prefix.as_bytes().is_empty() && filters <= 1;
+        let terms_decide = query.prefix.as_bytes().is_empty() && filters <= 1 && !query.is_open;
         let budget =
             if terms_decide { query.limit.unwrap_or(COUNTED_AT_ONCE) } else { READ_AT_ONCE };
         let (mut postings, mut oldest) = (Vec::new(), query.since);

@@ -85,6 +85,8 @@ impl<'a> Reader<'a> {
         match &query.after {
             Some(Cursor::Time(..)) => self.by_time(),
             Some(Cursor::Id(_)) => self.by_id(),
+            // The index by function lacks the steps and sleeps of tasks.
+            None if query.is_open && query.tags.is_empty() => self.by_id(),
             None if query.kind != Kind::Run || (has_prefix && !is_selective) => self.by_id(),
             None if query.limit.is_some()
                 || has_prefix
