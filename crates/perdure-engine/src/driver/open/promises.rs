@@ -7,7 +7,9 @@ use perdure_core::{
 };
 
 use crate::driver::Driver;
-use crate::{Answer, Fence, Inspection, Leg, OpenAsk, Rare, Refusal, Reply, Standing};
+use crate::{
+    Answer, Ask, Fence, Inspection, Leg, OpenAsk, Rare, Refusal, Reply, Request, Standing,
+};
 
 impl Driver {
     pub(in crate::driver) fn serve_open(&mut self, key: Key, ask: OpenAsk, reply: Reply) {
@@ -15,9 +17,7 @@ impl Driver {
         if let Some(refusal) = self.commits.full_disk().filter(|_| !is_read) {
             return drop(reply.send(Err(refusal)));
         } else if !matches!(ask, OpenAsk::Inspect) && self.is_overdue(&key) {
-            self.reach(Rare::DeadlineAppliedOnTouch);
-            self.fire_timers(key.clone());
-            return self.go_on_to(key, ask, reply);
+            return self.serve_overdue(Request { run: key, ask: Ask::Open(Box::new(ask)), reply });
         }
         let mut batch = 0;
         if let Some(Fence { task, version }) = ask.fence() {
@@ -80,6 +80,13 @@ impl Driver {
             }
             ask => self.serve_task(key, ask, reply),
         }
+    }
+
+    /// Nothing may come between the two, or a purge could take the promise that was just created.
+    pub(in crate::driver) fn serve_overdue(&mut self, request: Request) {
+        self.reach(Rare::DeadlineAppliedOnTouch);
+        self.fire_timers(request.run.clone());
+        self.load_for(request);
     }
 
     fn serve_absent_open(&mut self, key: Key, ask: OpenAsk, batch: u64, reply: Reply) {
