@@ -54,7 +54,10 @@ impl Edit<'_> {
     /// Only the children are waited for, and they need no worker to end.
     pub fn terminate(&mut self, reason: &str, time: Millis) {
         let message = format!("run {} was terminated: {reason}", self.key);
-        self.run.now = self.run.now.max(time);
+        // An open promise has just been told the time, which is before its deadline.
+        if self.run.open.is_none() {
+            self.run.now = self.run.now.max(time);
+        }
         self.run.inbox.retain(|delivery| *delivery != Delivery::Cancel);
         self.end(Err(Failure::new(FailureKind::Terminated, message)), None);
         for call in self.run.pending.select(|_| true) {

@@ -111,7 +111,13 @@ impl Driver {
             match &mut message.content {
                 // An open promise was created when its schedule was due.
                 Content::Start(beginning) if !key.is_rooted() => beginning.time = self.now.wall,
-                Content::Settle(..) | Content::Cancel => self.date_open(&key),
+                Content::Settle(..) | Content::Cancel | Content::Terminate(..)
+                    if key.is_rooted() =>
+                {
+                    self.date_open(&key);
+                    // If that has settled it, the message must still find it, as it will in recovery.
+                    self.is_at_hand(&key);
+                }
                 _ => {}
             }
             if sequence < self.partitions.0[usize::from(to)].head.channels.received(from) {

@@ -16,6 +16,8 @@ impl Driver {
     pub(super) fn serve(&mut self, Request { run: key, ask, reply }: Request) {
         if let Ask::Open(ask) = ask {
             return self.serve_open(key, *ask, reply);
+        } else if key.is_rooted() && self.is_overdue(&key) {
+            return self.serve_overdue(Request { run: key, ask, reply });
         }
         let Some(resident) = self.partitions.get(&key) else {
             return self.serve_absent(key, ask, reply);

@@ -144,17 +144,17 @@ impl Driver {
         self.commits.reply(batch.max(local.batch), reply, Ok(Answer::Promise(standing(key, run))));
     }
 
-    pub(super) fn is_overdue(&mut self, key: &Key) -> bool {
+    pub(in crate::driver) fn is_overdue(&mut self, key: &Key) -> bool {
         let deadline = self.partitions.get(key).and_then(|found| found.run.deadline());
         deadline.is_some_and(|deadline| deadline <= self.now.wall)
     }
 
-    /// Tells an open promise the time, before an event that may settle it and carries none.
+    /// Tells an open promise the time, before an event that may settle it and carries none. One that is
+    /// past its deadline settles instead, and leaves memory.
     #[inline]
     pub(in crate::driver) fn date_open(&mut self, key: &Key) {
         if key.is_rooted()
-            && let Some(deadline) = self.partitions.get(key).and_then(|found| found.run.deadline())
-            && self.now.wall < deadline
+            && self.partitions.get(key).is_some_and(|found| found.run.deadline().is_some())
         {
             self.fire_timers(key.clone());
         }
