@@ -46,6 +46,8 @@ struct Tracked {
 enum Phase {
     /// It is offered once the log has caught up, and then no earlier than this.
     Undurable(Millis),
+    /// It waits for the time that its client chose.
+    Delayed,
     Resting,
     Queued(u64),
     Sent(OutletId),
@@ -164,7 +166,12 @@ impl Driver {
                 if earliest > self.now.wall =>
             {
                 self.reach(Rare::OfferPutOff);
-                self.set_phase(&key, Phase::Resting, Some(earliest));
+                // The clock may have gone back since a pause was set.
+                let (phase, due) = match version {
+                    0 => (Phase::Delayed, earliest),
+                    _ => (Phase::Resting, earliest.min(self.now.wall + LONGEST_PAUSE)),
+                };
+                self.set_phase(&key, phase, Some(due));
             }
             Some(Tracked { phase: Phase::Undurable(_), .. }) => self.place_offer(key),
             _ => {}
@@ -307,8 +314,8 @@ impl Driver {
     pub(in crate::driver) fn review_offers(&mut self) {
         let longest = |key: &Key| match &self.open.offers.tasks[key] {
             Tracked { phase: Phase::Leased(lease), .. } => lease.length,
-            // It may wait for a time of its client's choosing.
-            Tracked { phase: Phase::Resting, version: 0, .. } => Millis::MAX,
+            Tracked { phase: Phase::Delayed, .. } => Millis::MAX,
+            Tracked { phase: Phase::Resting, .. } => LONGEST_PAUSE,
             _ => OFFER_AGAIN_AFTER,
         };
         let bounded = self
