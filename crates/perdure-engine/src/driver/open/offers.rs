@@ -7,12 +7,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use perdure_core::{
     Address, Call, Event, Key, KeyMap, Lease, Millis, PromiseRef, TaskState, Text, event,
 };
-use tokio::sync::oneshot;
+use tokio::sync::oneshot::{self, error::TryRecvError};
 
 use super::outlets::Lane;
 use crate::driver::Driver;
 use crate::driver::commits::Held;
-use crate::{Ask, Craft, Leg, Notice, OpenAsk, OutletId, Rare, Request, Tidings, crossing};
+use crate::{
+    Answer, Ask, Craft, Leg, Notice, OpenAsk, OutletId, Rare, Refusal, Request, Tidings, crossing,
+};
 
 const OFFER_AGAIN_AFTER: Millis = 30_000;
 /// A worker that lacks the function gives the task back at once. Once each has, the next offer waits.
@@ -40,6 +42,8 @@ struct Tracked {
     /// How often in a row its lease has ended with nothing settled, and whose the last one was.
     releases: u32,
     shunned: Option<Text>,
+    /// The answer to its last request for a native worker, which tells whether that still waits.
+    delegation: Option<oneshot::Receiver<Result<Answer, Refusal>>>,
 }
 
 #[derive(PartialEq)]
@@ -133,6 +137,7 @@ impl Driver {
             due: None,
             releases: 0,
             shunned: None,
+            delegation: None,
         });
         tracked.version = task.version;
         if let TaskState::Leased(lease) = &task.state {
@@ -180,14 +185,21 @@ impl Driver {
 
     /// A native worker that has the function, and is in the group, comes before the group's outlets.
     pub(super) fn place_offer(&mut self, key: Key) {
-        if self.native_craft(&key).is_some() {
-            self.set_phase(&key, Phase::Resting, Some(self.now.wall + OFFER_AGAIN_AFTER));
-            // It waits for room as a new run does, and nobody waits for its answer.
-            let (ask, reply) =
-                (Ask::Open(Box::new(OpenAsk::Leg(Leg::Delegate))), oneshot::channel().0);
-            return self.wait_for_room(Request { run: key, ask, reply });
+        if self.native_craft(&key).is_none() {
+            return self.queue_offer(&key);
         }
-        self.queue_offer(&key);
+        // It waits for room as a new run does, and is asked for again if it was refused.
+        self.set_phase(&key, Phase::Resting, Some(self.now.wall + LONGEST_PAUSE));
+        let Some(Tracked { delegation, .. }) = self.open.offers.tasks.get_mut(&key) else { return };
+        if !delegation
+            .as_mut()
+            .is_some_and(|last| matches!(last.try_recv(), Err(TryRecvError::Empty)))
+        {
+            let (reply, answer) = oneshot::channel();
+            *delegation = Some(answer);
+            let ask = Ask::Open(Box::new(OpenAsk::Leg(Leg::Delegate)));
+            self.wait_for_room(Request { run: key, ask, reply });
+        }
     }
 
     fn queue_offer(&mut self, key: &Key) {
