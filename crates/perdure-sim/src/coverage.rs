@@ -43,15 +43,22 @@ pub enum Mishap {
     ConnectionCut,
     NoWorkerAtAll,
     ReplyLost,
+    HolderStalled,
+    HolderCrashed,
+    StreamCut,
+    OfferIgnored,
 }
 
-/// What a turn can do beside its calls.
+/// What a turn or a task can do beside its calls.
 #[derive(Clone, Copy, IntoStaticStr, VariantNames)]
-enum Feat {
+pub enum Feat {
     FoldedJournal,
     ContinuedAsNew,
     RefusedValue,
     GaveSignalBack,
+    PreloadedPromise,
+    CrossedBothWays,
+    ScheduledPromise,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -7,6 +7,7 @@
 mod check;
 mod clients;
 mod coverage;
+mod crowd;
 mod fleet;
 mod machine;
 mod process;

@@ -12,6 +12,15 @@ pub struct Rows {
     past: Vec<(Row, u64, u64)>,
 }
 
+/// The steps and sleeps of a task are listed only among open promises.
+fn matches(query: &Query, row: &Row) -> bool {
+    let is_hidden = match query.is_open {
+        true => !row.key.is_rooted(),
+        false => matches!(row.function.as_bytes(), b"$step" | b"$sleep"),
+    };
+    !is_hidden && Query { is_open: row.key.is_rooted(), ..query.clone() }.matches(row)
+}
+
 impl Rows {
     pub(super) fn note(&mut self, key: &Key, row: Option<Row>, now: u64) {
         if self.current.get(key).map(|(row, _)| row) != row.as_ref() {
@@ -22,9 +31,9 @@ impl Rows {
 
     /// The rows that have matched ever since `asked_at`, and those that did at some time since.
     fn bounds(&self, query: &Query, asked_at: u64) -> [Vec<&Row>; 2] {
-        let current = || self.current.values().filter(|(row, _)| query.matches(row));
+        let current = || self.current.values().filter(|(row, _)| matches(query, row));
         let past =
-            self.past.iter().filter(|(row, _, until)| *until > asked_at && query.matches(row));
+            self.past.iter().filter(|(row, _, until)| *until > asked_at && matches(query, row));
         let always = current().filter(|(_, since)| *since <= asked_at).map(|(row, _)| row);
         [always.collect(), current().map(|(row, _)| row).chain(past.map(|(row, ..)| row)).collect()]
     }

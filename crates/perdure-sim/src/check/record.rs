@@ -15,7 +15,9 @@ use perdure_engine::{Answer, Ask, JournalPage, Refusal, RunState};
 
 use super::interpreter::{Interpreter, was_stopped};
 use super::lists::Rows;
+use super::promises::{Cause, Promises};
 use crate::Coverage;
+use crate::crowd::promise_schedule_key;
 use crate::machine::Store;
 use crate::workload::{Account, Diary, GLITCH, Outside, PERMITS};
 
@@ -26,6 +28,7 @@ pub struct Record {
     /// Whether clients cancel, terminate and suspend runs.
     pub has_meddlers: bool,
     pub rows: Rows,
+    pub promises: Promises,
     pub coverage: Coverage,
     /// Counts batches, and so tells the time at which something became durable.
     pub batches: u64,
@@ -48,6 +51,7 @@ impl Record {
             is_clock_true: true,
             has_meddlers: false,
             rows: Rows::default(),
+            promises: Promises::default(),
             last_asked: BTreeMap::new(),
             coverage: Coverage::default(),
             batches: 0,
@@ -124,6 +128,7 @@ impl Record {
     /// Returns whether the batch was new. Only recovery may see one again.
     pub(super) fn add(&mut self, records: Vec<event::Record>, is_replayed: bool) -> bool {
         self.batches += 1;
+        self.promises.batches = self.batches;
         let mut is_new = false;
         for event::Record { partition, position, event } in records {
             if position > self.partitions[usize::from(partition)].head.position {
@@ -132,6 +137,9 @@ impl Record {
             } else {
                 assert!(is_replayed, "a durable event was lost: {event:?} took its place");
             }
+        }
+        if !is_replayed {
+            self.promises.note_commit();
         }
         is_new
     }
@@ -161,11 +169,17 @@ impl Record {
         }
         let was_parked =
             key.as_ref().and_then(|key| self.run(key)).is_some_and(|run| run.parked.is_some());
+        let cause = Cause::of(&event);
         let Some(changed) = self.partitions[index].apply(position, event, &mut Vec::new()) else {
             return;
         };
         let (key, run) = (changed.key.clone(), &changed.run);
         self.rows.note(&key, Some(Row::of(&key, run)), self.batches);
+        if key.is_rooted() {
+            self.promises.note(&key, run, cause);
+        } else if key.kind() == Kind::Schedule && key == promise_schedule_key() {
+            self.promises.note_schedule(run);
+        }
         if was_parked || run.parked.is_some() {
             self.last_parked.insert(key.clone(), self.batches);
         }
@@ -206,7 +220,7 @@ impl Record {
     /// An attempt that was given up must not be taken for the next.
     fn check_result(&self, event::StepSettled { run, call, outcome }: &event::StepSettled) {
         let step = self.run(run).and_then(|run| run.pending.get(*call)?.ready_step());
-        let (Some(step), Ok(result)) = (step, outcome) else { return };
+        let (Some(step), Ok(result), false) = (step, outcome, run.is_rooted()) else { return };
         let (token, _): (u64, &str) = serde_json::from_slice(result).expect("a token");
         let number = self.outside.lock().attempt_number(token);
         assert_eq!(number, step.failures() + 1, "call {call} of run {run} took a late result");
@@ -248,6 +262,7 @@ impl Record {
             "run {key} was removed unfinished"
         );
         self.rows.note(key, None, self.batches);
+        self.promises.remove(key);
         let born = self.births.remove(key).expect("it was born");
         self.removed.push((key.clone(), run, born, self.batches));
     }

@@ -6,7 +6,7 @@ mod requests;
 use std::time::Duration;
 
 use perdure_core::{Key, Row};
-use perdure_engine::{Answer, Ask, Command, Input, Query, Refusal, Request};
+use perdure_engine::{Answer, Ask, Command, Cursor, Input, Query, Refusal, Request};
 use tokio::sync::oneshot::{self, error::TryRecvError};
 
 use self::receipts::{Fate, Sending};
@@ -127,6 +127,9 @@ impl Clients {
             }
             (Question::Query(query, mut rows, count), Ok(Answer::Page(page))) => {
                 rows.extend(page.rows);
+                let is_by_id = query.is_open
+                    && (query.tags.is_empty() || matches!(query.after, Some(Cursor::Id(_))));
+                assert!(!is_by_id || rows.is_sorted_by_key(|row| row.key.id()), "{rows:?}");
                 let (query, count) = (Query { after: page.next, ..query }, count + page.count);
                 match (&query.after, query.limit) {
                     (Some(_), _) => {

@@ -5,9 +5,9 @@ use std::time::Duration;
 use fastrand::Rng;
 use perdure::{CatchUp, Overlap, Schedule};
 use perdure_core::{
-    ANY_VERSION, Beginning, Content, Key, Kind, Operation, Options, Payload, Stage, Topic,
+    ANY_VERSION, Beginning, Content, Key, Kind, Operation, Options, Payload, Run, Stage, Topic,
 };
-use perdure_engine::{Ask, Letter, Query};
+use perdure_engine::{Ask, Cursor, Letter, Query};
 use serde::Serialize;
 use strum::VariantArray;
 
@@ -16,7 +16,7 @@ use crate::workload::{LISTENER, NUMBERS, PROMISE, Program};
 
 pub const SCHEDULE_PERIOD: Duration = Duration::from_millis(150);
 
-fn json(value: impl Serialize) -> Payload {
+pub fn json(value: impl Serialize) -> Payload {
     serde_json::to_vec(&value).expect("it is JSON")[..].into()
 }
 
@@ -122,18 +122,26 @@ pub fn delete_schedule() -> (Key, Ask) {
     to_schedule(Operation::DELETE, Payload::null())
 }
 
-pub fn any_query(random: &mut Rng, now: u64) -> Query {
+pub fn any_query(random: &mut Rng, now: u64, has_open: bool) -> Query {
     let mut query = Query::all(if random.u8(..8) == 0 { Kind::Entity } else { Kind::Run }, "");
     let mut sometimes = |choices: &[&str]| {
         random.choice(choices).copied().filter(|_| random.u8(..3) == 0).map(Into::into)
     };
+    let [functions, prefixes]: [&[&str]; 2] = match has_open {
+        true => [&["root", "compute", Run::STEP], &["run-", "1", "2"]],
+        false => [&["root", "child"], &["run-", "run-1#", "D"]],
+    };
     (query.function, query.prefix) =
-        (sometimes(&["root", "child"]), sometimes(&["run-", "run-1#", "D"]).unwrap_or_default());
+        (sometimes(functions), sometimes(prefixes).unwrap_or_default());
     query.tags.extend(sometimes(&["tag-0", "tag-1"]));
     query.stages.extend(Stage::VARIANTS.iter().filter(|_| random.u8(..6) == 0));
     if random.u8(..4) == 0 {
         query.since = now - random.u64(..2000);
         query.until = query.since + random.u64(..1000);
+    }
+    query.is_open = has_open && query.kind == Kind::Run && random.bool();
+    if query.is_open && random.bool() {
+        query.after = Some(Cursor::Id(Key::of(Kind::Run, b"", [b"", b"", b""])));
     }
     query.limit = random.choice([None, Some(1), Some(3), Some(100)]).unwrap();
     query

@@ -5,16 +5,18 @@ use std::time::Duration;
 use perdure_core::{Key, Run};
 use perdure_engine::{Ask, offline};
 
+use super::patience::Patience;
 use super::{HOUR, Simulation, YEAR};
 use crate::check::compare_store;
 use crate::workload::{LISTENER, Program};
-use crate::{Coverage, clients};
+use crate::{Coverage, clients, crowd};
 
 const MAX_CALM_TICKS: u32 = 300_000;
 
 /// The listener never finishes, and entities have only their delayed signals left to do.
 fn is_unfinished(key: &Key, run: &Run) -> bool {
     match (&run.entity, &run.gate) {
+        _ if *key == crowd::promise_schedule_key() => true,
         (Some(entity), _) => entity.backlog > 0 || entity.holder.is_some(),
         (_, Some(gate)) => gate.holders() > 0,
         _ if key.id() == LISTENER => run.wake().is_some() || run.parked.is_some(),
@@ -37,13 +39,20 @@ impl Simulation {
     /// Waits without asking about any run, since that would load it and so hide a lost wake-up.
     fn calm(&mut self) {
         let (began, mut oversleep) = (self.time, Duration::ZERO);
+        let mut patience = Patience::default();
         for _ in 0..MAX_CALM_TICKS {
-            let batches = self.record.lock().batches;
+            let (batches, before) = (self.record.lock().batches, self.time);
             let has_acted = self.tick(oversleep);
             if self.record.lock().batches > batches {
                 oversleep = Duration::ZERO;
             }
-            if has_acted || self.fleet.due().or(self.outside.lock().due()).is_some() {
+            let due = self.fleet.due().or(self.crowd.due()).or(self.outside.lock().due());
+            if has_acted || due.is_some() {
+                continue;
+            }
+            let (duties, idle) = (self.record.lock().promises.duties(), self.time - before);
+            if patience.wait(duties, idle, self.may_lose_offers) || self.wind_up_promises() {
+                oversleep = Duration::ZERO;
                 continue;
             }
             // A timer set while the clock was a year ahead is not waited for in half seconds.
@@ -51,7 +60,10 @@ impl Simulation {
             let record = self.record.lock();
             let unfinished: Vec<_> =
                 record.all().filter(|(key, run)| is_unfinished(key, run)).collect();
-            if unfinished.is_empty() && self.clients.are_all_answered() {
+            if unfinished.is_empty() && self.clients.are_all_answered() && self.crowd.is_idle() {
+                let left =
+                    self.process.as_ref().map_or(0, |process| process.driver.tracked_tasks());
+                assert_eq!(left, 0, "the driver keeps track of tasks that are over");
                 return self.fleet.check_idle();
             }
             let is_asleep =
@@ -61,7 +73,7 @@ impl Simulation {
             let shown = |(key, run): &(&_, &Run)| {
                 format!(
                     "{key}: {:?}",
-                    (&run.parked, &run.pending, &run.suspicion, &run.extra, &run.entity)
+                    (&run.parked, &run.pending, &run.suspicion, &run.extra, &run.entity, &run.open)
                 )
             };
             assert!(
@@ -77,6 +89,17 @@ impl Simulation {
                 .for_each(|key| self.ask((key, Ask::Resume { accept_changes: false })));
         }
         panic!("the engine is busy for ever");
+    }
+
+    /// Ends what would otherwise last for ever, and returns whether there was any of it.
+    fn wind_up_promises(&mut self) -> bool {
+        let (record, schedule) = (self.record.lock(), crowd::promise_schedule_key());
+        if record.run(&schedule).is_none() || record.needs_resuming(&schedule) {
+            return self.crowd.is_idle() && self.crowd.settle_strays(&record);
+        }
+        drop(record);
+        self.ask(crowd::delete_promise_schedule());
+        true
     }
 
     /// Whatever the clock has done, the schedule must be due again within its period.
@@ -135,6 +158,8 @@ impl Simulation {
         let mut coverage = record.coverage.clone();
         coverage.merge(&self.faults.lock().coverage);
         coverage.merge(&self.fleet.coverage);
+        coverage.merge(&self.crowd.coverage);
+        coverage.merge(&record.promises.coverage);
         coverage
     }
 }

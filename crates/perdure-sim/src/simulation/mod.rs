@@ -1,6 +1,7 @@
 //! One seed's story: a storm of requests and faults, then a calm in which everything must finish.
 
 mod calm;
+mod patience;
 mod storm;
 
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use tokio::sync::oneshot;
 
 use crate::check::{Record, spy_on};
 use crate::clients::Clients;
+use crate::crowd::Crowd;
 use crate::fleet::Fleet;
 use crate::machine::{Faults, SharedFaults};
 use crate::process::Process;
@@ -43,6 +45,9 @@ pub struct Simulation {
     clients: Clients,
     process: Option<Process>,
     fleet: Fleet,
+    crowd: Crowd,
+    /// Whether an offer may have to be made again, though no stream has ended.
+    may_lose_offers: bool,
     time: Duration,
     /// How wrong the wall clock is, in milliseconds.
     skew: i64,
@@ -76,6 +81,8 @@ impl Simulation {
             program: Program { seed, number: 0, may_hang, has_workers: !shares.is_empty() },
             fleet: Fleet::new(random.u64(..), &shares, outside.clone(), may_hang),
             slowness: random.choice([1, 1, 4, 20]).unwrap(),
+            crowd: Crowd::new(random.u64(..), random.u8(..3) == 0, !shares.is_empty()),
+            may_lose_offers: false,
             host,
             settings,
             record: Arc::new(Mutex::new(record)),
@@ -109,6 +116,7 @@ impl Simulation {
         self.time += Duration::from_micros(self.random.u64(..300));
         let now = self.now();
         self.outside.lock().set_time(self.time);
+        self.record.lock().promises.set_time(now);
         let Some(process) = &mut self.process else {
             self.open();
             return true;
@@ -131,11 +139,14 @@ impl Simulation {
                 has_acted |= self.fleet.act(self.time, &mut process.news);
             }
         }
+        if !self.crowd.is_empty() {
+            has_acted |= self.crowd.act(now, process, &mut self.record.lock());
+        }
         if !has_acted {
             let pause =
                 (process.wake_at - self.time).min(Duration::from_millis(200)).max(oversleep);
-            let dues = [self.fleet.due(), self.outside.lock().due()].into_iter().flatten();
-            self.time = dues.fold(self.time + pause, Duration::min);
+            let dues = [self.fleet.due(), self.crowd.due(), self.outside.lock().due()];
+            self.time = dues.into_iter().flatten().fold(self.time + pause, Duration::min);
         }
         self.clients.now = self.time;
         process.inputs.extend(self.clients.listen(&self.record.lock()));
@@ -194,6 +205,7 @@ impl Simulation {
                 .map(Duration::from_millis),
             piece_bytes: random.choice([3000, 100_000]).unwrap(),
             page_bytes: random.choice([1, 256 << 10]).unwrap(),
+            preload_bytes: random.choice([1, 16 << 20]).unwrap(),
             claims_within: Duration::from_millis(random.choice([0, 50, 2000]).unwrap()),
             checks_replay: true,
             ..self.settings.clone()
@@ -215,6 +227,7 @@ impl Simulation {
         offline::copy(&mut self.storage(), &mut copy.storage(), self.now().wall, &mut |_| {})
             .expect("it can be copied");
         self.record.lock().store = copy.store.clone();
+        self.record.lock().promises.excuse_untold();
         self.machine = copy;
         let faults = &mut *self.faults.lock();
         (faults.one_in, faults.is_full) = (one_in, is_full);
@@ -239,6 +252,7 @@ impl Simulation {
         drop(process);
         self.fleet.lose_server(self.time);
         self.clients.listen(&self.record.lock());
+        self.record.lock().promises.excuse_untold();
     }
 
     fn shut_down(&mut self) {

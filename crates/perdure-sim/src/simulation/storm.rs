@@ -26,8 +26,17 @@ impl Simulation {
         let (calls, lost_replies) = (rate(&[0, 60]), rate(&[0, 15]));
         let (troubles, delays) = (rate(&[0, 15, 50, 150, 600]), rate(&[0, 5, 50]));
         let troubles = troubles.filter(|_| !self.fleet.is_empty());
+        let mut open = |rates: &[u32]| rate(rates).filter(|_| !self.crowd.is_empty());
+        let (races, operators, upsets) =
+            (open(&[6, 15, 40]), open(&[0, 25, 100]), open(&[0, 50, 300]));
+        // A schedule of promises makes up for all the time that it has missed.
+        let templates = open(&[0, 200]).filter(|_| jumps.or(stalls).is_none());
+        self.crowd.is_careless = open(&[0, 0, 0, 0, 1]).is_some();
+        self.may_lose_offers = self.crowd.is_careless;
+        let requests = requests.map(|rate| if self.crowd.is_empty() { rate } else { rate * 8 });
         // Work takes longer on workers, and would seldom get far between such crashes.
-        let crashes = crashes.map(|rate| if self.fleet.is_empty() { rate } else { rate * 3 });
+        let is_embedded = self.fleet.is_empty() && self.crowd.is_empty();
+        let crashes = crashes.map(|rate| if is_embedded { rate } else { rate * 3 });
         let programs = if self.fleet.is_empty() { PROGRAMS } else { 2 * PROGRAMS };
         self.fleet.delay_frames(delays);
         self.record.lock().has_meddlers = self.random.bool();
@@ -44,10 +53,9 @@ impl Simulation {
                 let signal = clients::signal(self.clients.signalled, self.random.u8(..5) == 0);
                 self.ask(signal);
             } else if self.happens(queries) {
-                let now = self.now().wall;
-                let input = self
-                    .clients
-                    .query(clients::any_query(&mut self.random, now), &self.record.lock());
+                let (now, has_open) = (self.now().wall, !self.crowd.is_empty());
+                let query = clients::any_query(&mut self.random, now, has_open);
+                let input = self.clients.query(query, &self.record.lock());
                 self.send(input);
             } else if self.happens(schedules) {
                 let request = clients::set_schedule(&mut self.random);
@@ -78,6 +86,16 @@ impl Simulation {
                 self.ask(call);
             } else if self.happens(lost_replies) && self.clients.lose_reply(&mut self.random) {
                 self.note(Mishap::ReplyLost);
+            } else if self.happens(races) {
+                self.crowd.race(self.now().wall, &self.record.lock());
+            } else if self.happens(operators) {
+                let request = self.crowd.operate(&self.record.lock());
+                self.ask(request);
+            } else if self.happens(templates) {
+                let request = self.crowd.change_schedule(self.now().wall);
+                self.ask(request);
+            } else if self.happens(upsets) {
+                self.crowd.disturb();
             }
             self.tick(Duration::ZERO);
         }
@@ -86,6 +104,7 @@ impl Simulation {
         (self.outside.lock().has_killers, self.skew) = (false, 0);
         workload::set_broken(false);
         self.fleet.delay_frames(None);
+        self.crowd.is_careless = false;
         self.clients.miss_lost_replies();
     }
 
@@ -96,6 +115,7 @@ impl Simulation {
             self.random.choice([0, 0, -hour, 20, -20, year]).unwrap(),
         );
         self.record.lock().is_clock_true = false;
+        self.record.lock().promises.note_clock_jump();
         self.note(if self.skew < before { Mishap::ClockWentBack } else { Mishap::ClockLeapt });
     }
 

@@ -11,6 +11,7 @@ use perdure_engine::{Host, Settings};
 use super::durable::{child, effect, few, hang, pure, root, scarce, stall};
 use super::entities::{nothing, nothing_sooner, transfer};
 use super::listener::listener;
+use super::plan::{bridge, echo};
 use super::{Account, Diary, Outside, Tally};
 
 /// How many may run at once, of the function `few` and of the step `scarce`.
@@ -18,7 +19,7 @@ pub const PERMITS: u32 = 2;
 
 /// A limit comes with its code, so a caller that lacks the one does not know of the other.
 const PARTS: [fn(EngineBuilder) -> EngineBuilder; 13] = [
-    |code| code.register(effect),
+    |code| code.register(effect).register(echo).register(bridge),
     |code| code.register(root),
     |code| code.register(child),
     |code| code.register(few).limit(few, Limit::new().concurrency(PERMITS).tenant_concurrency(1)),
@@ -52,7 +53,7 @@ impl Share {
         let mut workers: Vec<Self> = (0..random.u8(1..=3))
             .map(|_| if random.bool() { Self::ALL } else { Self(random.u16(..)) })
             .collect();
-        // The first is always in the group, so it needs the one step that may ask for that.
+        // The first is always in the group, so it needs the code that may ask for that.
         workers[0].0 |= 1 | !workers.iter().fold(server, |dealt, share| dealt | share.0);
         (Self(server), workers)
     }
