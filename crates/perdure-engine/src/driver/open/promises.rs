@@ -104,7 +104,9 @@ impl Driver {
                 return self.serve_open(key, OpenAsk::CreateAndAcquire(beginning, lease), reply);
             }
             (OpenAsk::Settle(_, Some(_)) | OpenAsk::Leg(Leg::Probe(..) | Leg::Await(..)), _) => {
-                Refusal::Unfit(format!("no promise has the id {key}"))
+                // It also tells of the promise that the request was first at.
+                let unfit = Refusal::Unfit(format!("no promise has the id {key}"));
+                return self.commits.reply(self.commits.last_change(), reply, Err(unfit));
             }
             _ => Refusal::NotFound,
         };

@@ -15,6 +15,10 @@ impl Driver {
         let Resident { run, local, .. } = self.partitions.get(&key).expect("it is in memory");
         let (batch, is_pending) = (local.batch, run.returned.is_none());
         let Some(task) = run.task() else {
+            let batch = match ask {
+                OpenAsk::Leg(Leg::Await(_, seen_in)) => batch.max(seen_in),
+                _ => batch,
+            };
             let refusal = match ask {
                 OpenAsk::CreateAndAcquire(..) | OpenAsk::Leg(Leg::Await(..)) => {
                     Refusal::Unfit(format!("promise {key} has no target, and so no task"))
