@@ -46,6 +46,7 @@ pub enum Mishap {
     HolderStalled,
     HolderCrashed,
     StreamCut,
+    NoticeLostWithStream,
     OfferIgnored,
 }
 

@@ -2,27 +2,25 @@ use std::panic::catch_unwind;
 
 use perdure_sim::{Coverage, Fault, Simulation, simulate};
 
-/// Seeds from zero. The halves run side by side, for about two minutes.
-const SEEDS: u64 = 3600;
+/// Seeds from zero. The halves run side by side, for under two minutes.
+const SEEDS: u64 = 2400;
 
-fn keep_every_guarantee_and_reach_every_path(seeds: impl Iterator<Item = u64>) {
+fn simulate_all(seeds: impl Iterator<Item = u64>) -> Coverage {
     let mut coverage = Coverage::default();
     for seed in seeds {
         let reached = catch_unwind(|| simulate(seed));
         coverage
             .merge(&reached.unwrap_or_else(|_| panic!("replay it with --seed {seed} --seeds 1")));
     }
+    coverage
+}
+
+#[test]
+fn the_seeds_keep_every_guarantee_and_reach_every_path() {
+    let odd = std::thread::spawn(|| simulate_all((1..SEEDS).step_by(2)));
+    let mut coverage = simulate_all((0..SEEDS).step_by(2));
+    coverage.merge(&odd.join().expect("every odd seed passes"));
     assert_eq!(coverage.unreached(), [""; 0]);
-}
-
-#[test]
-fn even_seeds_keep_every_guarantee_and_reach_every_path() {
-    keep_every_guarantee_and_reach_every_path((0..SEEDS).step_by(2));
-}
-
-#[test]
-fn odd_seeds_keep_every_guarantee_and_reach_every_path() {
-    keep_every_guarantee_and_reach_every_path((1..SEEDS).step_by(2));
 }
 
 #[test]

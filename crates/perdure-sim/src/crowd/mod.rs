@@ -36,7 +36,10 @@ pub struct Crowd {
     unsent: Vec<Question>,
     waiting: Vec<Waiting>,
     now: Duration,
+    /// Whether workers ignore some offers.
     pub is_careless: bool,
+    /// Whether streams break just as a notice is on its way.
+    pub has_frail_streams: bool,
     pub coverage: Coverage,
 }
 
@@ -73,6 +76,7 @@ impl Crowd {
             waiting,
             now,
             is_careless,
+            has_frail_streams: false,
             coverage,
         }
     }
@@ -139,12 +143,18 @@ impl Crowd {
 
     fn take_notices(&mut self, at: usize, record: &mut Record) {
         let worker = &mut self.workers[at];
-        for (notice, has_arrived) in worker.receive(&mut self.random, self.now) {
+        let (notices, mut is_cut) = (worker.receive(&mut self.random, self.now), false);
+        if self.has_frail_streams && !notices.is_empty() && self.random.u8(..8) == 0 {
+            worker.cut(&mut self.random, self.now);
+            self.coverage.add(Mishap::NoticeLostWithStream, 1);
+            is_cut = true;
+        }
+        for (notice, has_arrived) in notices {
             record.promises.check_notice(&notice);
             let Tidings::Offer(task, version) = notice.tidings else { continue };
             if self.is_careless && self.random.u8(..10) == 0 {
                 self.coverage.add(Mishap::OfferIgnored, 1);
-            } else if has_arrived {
+            } else if has_arrived && !is_cut {
                 let lease = requests::lease(&mut self.random, worker.name);
                 self.resting.push((self.now, Activation::of_offer(at, task, version, lease)));
             }

@@ -30,8 +30,10 @@ impl Simulation {
         let (races, operators, upsets) =
             (open(&[6, 15, 40]), open(&[0, 25, 100]), open(&[0, 50, 300]));
         // A schedule of promises makes up for all the time that it has missed.
-        let templates = open(&[0, 200]).filter(|_| jumps.or(stalls).is_none());
-        self.crowd.is_careless = open(&[0, 0, 0, 0, 1]).is_some();
+        let templates = open(&[0, 200]).filter(|_| jumps.is_none());
+        let longest_stall = if templates.is_some() { 3 } else { 100 };
+        (self.crowd.is_careless, self.crowd.has_frail_streams) =
+            (open(&[0, 0, 0, 0, 1]).is_some(), open(&[0, 1]).is_some());
         self.may_lose_offers = self.crowd.is_careless;
         let requests = requests.map(|rate| if self.crowd.is_empty() { rate } else { rate * 8 });
         // Work takes longer on workers, and would seldom get far between such crashes.
@@ -72,7 +74,7 @@ impl Simulation {
             } else if self.happens(stalls)
                 && self.process.as_ref().is_some_and(Process::is_waiting_for_storage)
             {
-                self.time += Duration::from_secs(self.random.u64(..100));
+                self.time += Duration::from_secs(self.random.u64(..longest_stall));
                 self.note(Mishap::SlowStorage);
             } else if self.happens(checkpoints) {
                 self.send(Input::Command(Command::Checkpoint, oneshot::channel().0));
