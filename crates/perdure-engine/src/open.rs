@@ -57,9 +57,9 @@ pub struct Fence {
 #[derive(Clone, Debug, Encode, Decode)]
 pub struct Suspension {
     #[n(0)]
-    pub(crate) version: u64,
+    pub version: u64,
     #[n(1)]
-    pub(crate) awaited: Vec<Key>,
+    pub awaited: Vec<Key>,
     /// How many of them are known to exist.
     #[n(2)]
     pub(crate) checked: usize,
@@ -94,6 +94,13 @@ impl Suspension {
 impl OpenAsk {
     pub(crate) fn adds_work(&self) -> bool {
         matches!(self, Self::Create(..) | Self::CreateAndAcquire(..) | Self::Leg(Leg::Delegate))
+    }
+
+    pub(crate) fn fence(&self) -> Option<&Fence> {
+        match self {
+            Self::Create(_, fence) | Self::Settle(_, fence) => fence.as_ref(),
+            _ => None,
+        }
     }
 
     pub(crate) fn payloads(&self) -> &[Payload] {

@@ -7,12 +7,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use perdure_core::{
     Address, Call, Event, Key, KeyMap, Lease, Millis, PromiseRef, TaskState, Text, event,
 };
-use tokio::sync::oneshot;
+use tokio::sync::oneshot::{self, error::TryRecvError};
 
 use super::outlets::Lane;
 use crate::driver::Driver;
 use crate::driver::commits::Held;
-use crate::{Ask, Craft, Leg, Notice, OpenAsk, OutletId, Rare, Request, Tidings, crossing};
+use crate::{
+    Answer, Ask, Craft, Leg, Notice, OpenAsk, OutletId, Rare, Refusal, Request, Tidings, crossing,
+};
 
 const OFFER_AGAIN_AFTER: Millis = 30_000;
 /// A worker that lacks the function gives the task back at once. Once each has, the next offer waits.
@@ -42,12 +44,16 @@ struct Tracked {
     /// How often in a row its lease has ended with nothing settled, and whose the last one was.
     releases: u32,
     shunned: Option<Text>,
+    /// The answer to its last request for a native worker, which tells whether that still waits.
+    delegation: Option<oneshot::Receiver<Result<Answer, Refusal>>>,
 }
 
 #[derive(PartialEq)]
 enum Phase {
     /// It is offered once the log has caught up, and then no earlier than this.
     Undurable(Millis),
+    /// It waits for the time that its client chose.
+    Delayed,
     Resting,
     Queued(u64),
     Sent(OutletId),
@@ -61,6 +67,10 @@ impl Offers {
 
     pub fn due(&self, key: &Key) -> Option<Millis> {
         self.tasks.get(key)?.due
+    }
+
+    pub fn entries(&self) -> usize {
+        self.tasks.len() + self.dues.len() + self.queues.len()
     }
 
     pub fn is_ready(&self) -> bool {
@@ -130,6 +140,7 @@ impl Driver {
             due: None,
             releases: 0,
             shunned: None,
+            delegation: None,
         });
         tracked.version = task.version;
         if let TaskState::Leased(lease) = &task.state {
@@ -163,7 +174,12 @@ impl Driver {
                 if earliest > self.now.wall =>
             {
                 self.reach(Rare::OfferPutOff);
-                self.set_phase(&key, Phase::Resting, Some(earliest));
+                // The clock may have gone back since a pause was set.
+                let (phase, due) = match version {
+                    0 => (Phase::Delayed, earliest),
+                    _ => (Phase::Resting, earliest.min(self.now.wall + LONGEST_PAUSE)),
+                };
+                self.set_phase(&key, phase, Some(due));
             }
             Some(Tracked { phase: Phase::Undurable(_), .. }) => self.place_offer(key),
             _ => {}
@@ -172,14 +188,21 @@ impl Driver {
 
     /// A native worker that has the function, and is in the group, comes before the group's outlets.
     pub(super) fn place_offer(&mut self, key: Key) {
-        if self.native_craft(&key).is_some() {
-            self.set_phase(&key, Phase::Resting, Some(self.now.wall + OFFER_AGAIN_AFTER));
-            // It waits for room as a new run does, and nobody waits for its answer.
-            let (ask, reply) =
-                (Ask::Open(Box::new(OpenAsk::Leg(Leg::Delegate))), oneshot::channel().0);
-            return self.wait_for_room(Request { run: key, ask, reply });
+        if self.native_craft(&key).is_none() {
+            return self.queue_offer(&key);
         }
-        self.queue_offer(&key);
+        // It waits for room as a new run does, and is asked for again if it was refused.
+        self.set_phase(&key, Phase::Resting, Some(self.now.wall + LONGEST_PAUSE));
+        let Some(Tracked { delegation, .. }) = self.open.offers.tasks.get_mut(&key) else { return };
+        if !delegation
+            .as_mut()
+            .is_some_and(|last| matches!(last.try_recv(), Err(TryRecvError::Empty)))
+        {
+            let (reply, answer) = oneshot::channel();
+            *delegation = Some(answer);
+            let ask = Ask::Open(Box::new(OpenAsk::Leg(Leg::Delegate)));
+            self.wait_for_room(Request { run: key, ask, reply });
+        }
     }
 
     fn queue_offer(&mut self, key: &Key) {
@@ -316,8 +339,8 @@ impl Driver {
     pub(in crate::driver) fn review_offers(&mut self) {
         let longest = |key: &Key| match &self.open.offers.tasks[key] {
             Tracked { phase: Phase::Leased(lease), .. } => lease.length,
-            // It may wait for a time of its client's choosing.
-            Tracked { phase: Phase::Resting, version: 0, .. } => Millis::MAX,
+            Tracked { phase: Phase::Delayed, .. } => Millis::MAX,
+            Tracked { phase: Phase::Resting, .. } => LONGEST_PAUSE,
             _ => OFFER_AGAIN_AFTER,
         };
         let bounded = self

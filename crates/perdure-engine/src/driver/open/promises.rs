@@ -7,7 +7,9 @@ use perdure_core::{
 };
 
 use crate::driver::Driver;
-use crate::{Answer, Fence, Inspection, Leg, OpenAsk, Rare, Refusal, Reply, Standing};
+use crate::{
+    Answer, Ask, Fence, Inspection, Leg, OpenAsk, Rare, Refusal, Reply, Request, Standing,
+};
 
 impl Driver {
     pub(in crate::driver) fn serve_open(&mut self, key: Key, ask: OpenAsk, reply: Reply) {
@@ -15,13 +17,10 @@ impl Driver {
         if let Some(refusal) = self.commits.full_disk().filter(|_| !is_read) {
             return drop(reply.send(Err(refusal)));
         } else if !matches!(ask, OpenAsk::Inspect) && self.is_overdue(&key) {
-            self.reach(Rare::DeadlineAppliedOnTouch);
-            self.fire_timers(key.clone());
-            return self.go_on_to(key, ask, reply);
+            return self.serve_overdue(Request { run: key, ask: Ask::Open(Box::new(ask)), reply });
         }
         let mut batch = 0;
-        if let OpenAsk::Create(_, Some(fence)) | OpenAsk::Settle(_, Some(fence)) = &ask {
-            let Fence { task, version } = fence;
+        if let Some(Fence { task, version }) = ask.fence() {
             let is_overdue = self.is_overdue(task);
             match self.partitions.get(task) {
                 Some(found) if found.run.is_held_at(*version) && !is_overdue => {
@@ -83,6 +82,13 @@ impl Driver {
         }
     }
 
+    /// Nothing may come between the two, or a purge could take the promise that was just created.
+    pub(in crate::driver) fn serve_overdue(&mut self, request: Request) {
+        self.reach(Rare::DeadlineAppliedOnTouch);
+        self.fire_timers(request.run.clone());
+        self.load_for(request);
+    }
+
     fn serve_absent_open(&mut self, key: Key, ask: OpenAsk, batch: u64, reply: Reply) {
         let refusal = match (ask, &self.room.shortage) {
             // A task that is under way may go on, so that it can finish and be purged.
@@ -98,7 +104,9 @@ impl Driver {
                 return self.serve_open(key, OpenAsk::CreateAndAcquire(beginning, lease), reply);
             }
             (OpenAsk::Settle(_, Some(_)) | OpenAsk::Leg(Leg::Probe(..) | Leg::Await(..)), _) => {
-                Refusal::Unfit(format!("no promise has the id {key}"))
+                // It also tells of the promise that the request was first at.
+                let unfit = Refusal::Unfit(format!("no promise has the id {key}"));
+                return self.commits.reply(self.commits.last_change(), reply, Err(unfit));
             }
             _ => Refusal::NotFound,
         };
@@ -138,17 +146,17 @@ impl Driver {
         self.commits.reply(batch.max(local.batch), reply, Ok(Answer::Promise(standing(key, run))));
     }
 
-    pub(super) fn is_overdue(&mut self, key: &Key) -> bool {
+    pub(in crate::driver) fn is_overdue(&mut self, key: &Key) -> bool {
         let deadline = self.partitions.get(key).and_then(|found| found.run.deadline());
         deadline.is_some_and(|deadline| deadline <= self.now.wall)
     }
 
-    /// Tells an open promise the time, before an event that may settle it and carries none.
+    /// Tells an open promise the time, before an event that may settle it and carries none. One that is
+    /// past its deadline settles instead, and leaves memory.
     #[inline]
     pub(in crate::driver) fn date_open(&mut self, key: &Key) {
         if key.is_rooted()
-            && let Some(deadline) = self.partitions.get(key).and_then(|found| found.run.deadline())
-            && self.now.wall < deadline
+            && self.partitions.get(key).is_some_and(|found| found.run.deadline().is_some())
         {
             self.fire_timers(key.clone());
         }
