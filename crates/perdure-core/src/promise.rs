@@ -78,6 +78,18 @@ impl Terms {
 }
 
 impl Snapshot {
+    /// A caller knows what it asked for, so a longer input is not copied to the log and journal of each.
+    pub const MAX_REPORTED_INPUT_BYTES: usize = 1 << 10;
+
+    /// As its callers are told of it.
+    pub fn for_callers(self) -> Self {
+        if self.input.len() <= Self::MAX_REPORTED_INPUT_BYTES {
+            return self;
+        }
+        let terms = Terms { wrapping: Some(Payload::default()), ..(*self.terms).clone() };
+        Self { input: Payload::null(), terms: terms.into(), ..self }
+    }
+
     pub fn payload_bytes(&self) -> usize {
         let value = self.settlement.as_ref().map_or(0, |settled| outcome_bytes(&settled.outcome));
         self.input.len() + self.terms.payload_bytes() + value

@@ -6,7 +6,8 @@
 use std::collections::BTreeMap;
 
 use perdure_core::{
-    ANY_VERSION, Address, Call, Millis, Options, Payload, PromiseRef, Run, Terms, Text,
+    ANY_VERSION, Address, Call, FIRST_VERSION, Millis, Options, Payload, PromiseRef, Run, Terms,
+    Text,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -83,7 +84,7 @@ pub(crate) fn task_call(caller: &PromiseRef, run: &Run, group: Text) -> Call {
         func: run.function.to_string(),
         args: if spread { given } else { listed.as_deref() },
         kwargs: Some(BTreeMap::new()),
-        version: Some(run.version().max(perdure_core::FIRST_VERSION)),
+        version: Some(FIRST_VERSION),
         spread,
     };
     let (id, target) = (fresh_id(caller), Address::Group(group, None));

@@ -201,6 +201,10 @@ pub enum Tidings {
 }
 
 impl Notice {
+    pub fn payload_bytes(&self) -> usize {
+        if let Tidings::Settled(promise) = &self.tidings { promise.payload_bytes() } else { 0 }
+    }
+
     pub fn key(&self) -> &Key {
         match &self.tidings {
             Tidings::Offer(key, _) => key,

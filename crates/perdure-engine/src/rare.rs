@@ -50,4 +50,5 @@ pub enum Rare {
     OfferRecalled,
     LeaseExpired,
     NoticeKept,
+    LeftoverPromiseReplaced,
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use minicbor::{Decode, Encode};
-use perdure_core::{CallId, Key, Kind, Millis, Payload, Pending, Run, Stage, WHOLE_RUN};
+use perdure_core::{CallId, Key, Kind, Millis, Payload, Pending, Run, Stage, TaskState, WHOLE_RUN};
 
 /// The most pending calls that one status lists.
 const LISTED_CALLS: usize = 100;
@@ -70,6 +70,10 @@ pub struct Status {
     /// Its input as JSON, cut short after 200 bytes.
     #[n(14)]
     pub input: String,
+
+    /// Where its task stands, if it is one of the Resonate protocol and has not finished.
+    #[n(15)]
+    pub task: Option<String>,
 }
 
 /// The stage of a run's life.
@@ -369,6 +373,7 @@ impl Status {
             busy_for,
             needs_worker,
             input: run.input.to_string(),
+            task: describe_task(run).filter(|_| run.returned.is_none()),
         }
     }
 }
@@ -389,6 +394,19 @@ fn state(run: &Run) -> RunState {
         Stage::Cancelled => RunState::Cancelled,
         Stage::Terminated => RunState::Terminated { reason: error },
     }
+}
+
+pub(crate) fn describe_task(run: &Run) -> Option<String> {
+    let (task, terms) = run.task().zip(run.terms())?;
+    let state = match &task.state {
+        _ if run.returned.is_some() => "fulfilled".into(),
+        _ if run.is_suspended() => "halted".into(),
+        _ if terms.is_timer => "a timer".into(),
+        TaskState::Offered => "pending".into(),
+        TaskState::Leased(lease) => format!("acquired by {:?}", lease.holder.to_string()),
+        TaskState::Waiting => "suspended".into(),
+    };
+    Some(format!("{state}, at version {}", task.version))
 }
 
 fn parked(run: &Run) -> Option<String> {

@@ -58,6 +58,8 @@ fn options(options: &Option<Box<Options>>) -> Verdict {
 fn key(key: &Key, namespace: &[u8], kinds: &[Kind]) -> Verdict {
     require(key.namespace() == namespace, "an id is of another namespace")?;
     require(key.as_bytes().len() <= MAX_KEY_BYTES, "an id is over the limit of 1 KiB")?;
+    let is_built_in = key.kind() == Kind::Entity && key.id().starts_with('$');
+    require(!is_built_in, "names that begin with `$` are Perdure's own")?;
     let is_well_formed = key.kind() == Kind::Run || !(key.is_child() || key.is_rooted());
     require(kinds.contains(&key.kind()) && is_well_formed, "an id is of the wrong kind")
 }

@@ -188,18 +188,24 @@ impl Doorman {
             let path = request.uri().path();
             // A webhook's URL is its own proof, and probes come under any name.
             let is_open = path == "/ready" || path == "/health" || path.starts_with("/hooks/");
+            let is_pooled = path == "/";
             if path.starts_with("/native/") {
                 request.extensions_mut().insert(seat.clone());
             } else if path.starts_with("/poll/") {
                 request.extensions_mut().insert(Arc::new(UnderWay::new(&activity)));
-            } else if path == "/" {
-                activity.is_pooled.store(true, Ordering::Relaxed);
             }
             match if is_open { Ok(()) } else { self.shared.guard.keep_out_pages(&request) } {
                 Ok(()) => Either::Left(self.router.clone().call(request)),
                 Err(error) => Either::Right(future::ok::<_, Infallible>(error.into_response())),
             }
-            .inspect(move |_| drop(under_way))
+            .inspect(move |response| {
+                if is_pooled
+                    && response.as_ref().is_ok_and(|response| response.status().is_success())
+                {
+                    under_way.0.is_pooled.store(true, Ordering::Relaxed);
+                }
+                drop(under_way);
+            })
         });
         let mut connection =
             pin!(self.http.serve_connection_with_upgrades(TokioIo::new(io), service));

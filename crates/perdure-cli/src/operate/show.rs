@@ -49,6 +49,7 @@ fn print_status(status: RunStatus) -> Result<()> {
         ("id", Some(status.id)),
         ("function", Some(function_name(status.function) + &version)),
         ("stage", Some(output::word(&status.stage))),
+        ("task", status.task),
         ("parked", status.parked),
         ("waiting", status.needs_worker),
         ("until", status.until.map(|until| until.to_string())),

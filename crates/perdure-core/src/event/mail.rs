@@ -26,6 +26,10 @@ pub(super) fn refusal(key: &Key, run: &Run, topic: &Topic) -> Option<Box<Failure
     } else if let Some(first) = mail.and_then(|mail| mail.first(topic)).filter(|_| topic.is_promise)
     {
         settled(format!("{topic} of run {key}"), first)
+    } else if run.is_delegated() {
+        conflict(format!(
+            "run {key} has gone to a worker of the Resonate protocol, which cannot take the {topic}"
+        ))
     } else if run.has_ended() {
         conflict(format!("run {key} has finished, so it cannot take the {topic}"))
     } else {

@@ -112,7 +112,7 @@ fn receive<'a, L: Default>(
             let (Asker::Run(caller), Some(promise)) = (asker, run.snapshot(&to)) else {
                 return None;
             };
-            partition.head.report(caller, promise.into(), effects);
+            partition.head.report(caller, promise.for_callers().into(), effects);
             return None;
         }
         (Content::Suspend, Some(_)) => {

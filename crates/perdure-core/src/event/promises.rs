@@ -105,13 +105,17 @@ impl Edit<'_> {
     pub fn announce_settlement(&mut self) {
         let Some(open) = &mut self.run.open else { return };
         let listeners = std::mem::take(&mut open.listeners);
-        let is_awaited = !(listeners.is_empty() && self.run.callers.is_empty());
-        let promise = is_awaited.then(|| self.run.snapshot(self.key)).flatten();
-        let Some(promise) = promise.map(Shared::from) else { return };
-        for caller in self.run.callers.drain(..) {
-            self.head.report(caller, promise.clone(), self.effects);
+        let snapshot = |is_wanted: bool| is_wanted.then(|| self.run.snapshot(self.key)).flatten();
+        let (whole, reported) =
+            (snapshot(!listeners.is_empty()), snapshot(!self.run.callers.is_empty()));
+        if let Some(promise) = reported.map(|promise| Shared::from(promise.for_callers())) {
+            for caller in self.run.callers.drain(..) {
+                self.head.report(caller, promise.clone(), self.effects);
+            }
         }
-        let notify = |to| Effect::Notify { to: Box::new(to), promise: promise.clone() };
-        self.effects.extend(listeners.into_iter().map(notify));
+        if let Some(promise) = whole.map(Shared::from) {
+            let notify = |to| Effect::Notify { to: Box::new(to), promise: promise.clone() };
+            self.effects.extend(listeners.into_iter().map(notify));
+        }
     }
 }

@@ -37,6 +37,9 @@ pub enum TaskChange {
     /// It wanted to wait for what has already settled, and so runs again.
     #[n(5)]
     WentOn,
+    /// It was shown a promise that it did not create. That becomes a call, so that its journal has the result.
+    #[n(6)]
+    Follows(#[n(0)] Key),
 }
 
 impl Tasked {
@@ -63,6 +66,7 @@ impl Tasked {
                     edit.move_task(TaskState::Waiting);
                 }
                 TaskChange::WentOn => task.resumes = 0,
+                TaskChange::Follows(promise) => _ = edit.follow_open(promise),
             }
         })
     }
@@ -98,23 +102,22 @@ impl Edit<'_> {
     }
 
     /// A promise that has settled meanwhile answers at once, so no wake-up is lost.
-    fn await_open(&mut self, key: Key) {
-        if self.run.is_delegated() {
-            return;
+    fn follow_open(&mut self, key: Key) -> CallId {
+        if let Some(call) = self.task().and_then(|task| task.calls.get(&key)) {
+            return *call;
         }
-        let known = self.task().and_then(|task| task.calls.get(&key).copied());
-        let call = known.unwrap_or_else(|| {
-            let (function, input) = Default::default();
-            let call = self.call_open(Box::new(Promised {
-                key: key.clone(),
-                function,
-                is_own: false,
-                input,
-            }));
-            self.send(call, key, Content::Subscribe);
-            call
-        });
-        self.task().into_iter().for_each(|task| _ = task.awaited.insert(call));
+        let (function, input) = Default::default();
+        let call =
+            self.call_open(Box::new(Promised { key: key.clone(), function, is_own: false, input }));
+        self.send(call, key, Content::Subscribe);
+        call
+    }
+
+    fn await_open(&mut self, key: Key) {
+        if !self.run.is_delegated() {
+            let call = self.follow_open(key);
+            self.task().into_iter().for_each(|task| _ = task.awaited.insert(call));
+        }
     }
 
     /// One of the task's calls has settled, as the entry says.

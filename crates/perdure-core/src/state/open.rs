@@ -70,6 +70,10 @@ impl Open {
 }
 
 impl Task {
+    pub fn waits_for(&self, promise: &Key) -> bool {
+        self.calls.contains_key(promise)
+    }
+
     /// The promises that wake it.
     pub fn awaited(&self) -> impl Iterator<Item = &Key> {
         self.calls.iter().filter(|(_, call)| self.awaited.contains(call)).map(|(key, _)| key)

@@ -81,7 +81,7 @@ impl Driver {
             let key = message.to.clone();
             let is_in_memory =
                 self.partitions.get(&key).is_some() || looked_up.binary_search(&key).is_ok();
-            if delivered == DELIVERED_AT_ONCE {
+            if delivered == DELIVERED_AT_ONCE || self.commits.is_far_behind() {
                 self.messages.ready.insert(channel);
                 break;
             } else if !is_in_memory && self.is_short_of_memory() {

@@ -65,6 +65,8 @@ pub enum Input {
     Worker(WorkerId, News),
     /// A stream of notices has opened, or without one, has ended.
     Outlet(OutletId, Option<Box<Outlet>>),
+    /// An outlet that paces its offers has passed on that of this task.
+    OfferPassed(OutletId, Key),
     Attempt(AttemptEnd),
     Heartbeat(AttemptId),
     Shift {
@@ -271,6 +273,7 @@ impl Driver {
             Input::Received(run, receipt) => self.confirm_receipt(&run, receipt),
             Input::Worker(id, news) => self.on_news(id, news),
             Input::Outlet(id, outlet) => self.on_outlet(id, outlet),
+            Input::OfferPassed(id, task) => self.on_offer_passed(id, &task),
             Input::Heartbeat(id) => self.on_heartbeat(id),
             Input::Shift { shift, reply } => self.on_shift(shift, reply),
             Input::Done(done) => self.on_done(*done),

@@ -19,6 +19,7 @@ impl Driver {
         } else if key.is_rooted() && self.is_overdue(&key) {
             return self.serve_overdue(Request { run: key, ask, reply });
         }
+        self.open.pacing.hurry();
         let Some(resident) = self.partitions.get(&key) else {
             return self.serve_absent(key, ask, reply);
         };

@@ -136,6 +136,7 @@ impl Driver {
     pub(super) fn on_turn_end(&mut self, TurnEnd { key, incarnation, result }: TurnEnd) {
         self.turns.latest.take_if(|latest| *latest == key);
         self.turns.under_way -= 1;
+        self.open.pacing.hurry();
         let is_working = self.is_working();
         // The run may have been parked, suspended or terminated meanwhile, and even removed.
         let mut resident =

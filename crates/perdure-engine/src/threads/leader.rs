@@ -84,6 +84,7 @@ impl<'a> Leader<'a> {
             let driver = &mut self.state.as_mut()?.driver;
             driver.set_time(shared.clock.now());
             shared.relay.mailbox.take(INPUTS_PER_ROUND, &mut self.inputs);
+            let has_had_input = !self.inputs.is_empty();
             self.inputs.drain(..).for_each(|input| driver.handle(input));
             driver.advance();
             self.start_steps()?;
@@ -97,8 +98,15 @@ impl<'a> Leader<'a> {
             }
             let idle = driver.idle_for();
             if !idle.is_zero() {
-                let is_lone = driver.has_only_a_remote_step();
-                self.wait(idle, is_lone);
+                let (is_lone, lull) = (driver.has_only_a_remote_step(), driver.lull());
+                match lull
+                    .filter(|lull| *lull < idle && has_had_input && shared.relay.mailbox.is_empty())
+                {
+                    Some(lull) => {
+                        MutexGuard::unlocked(&mut self.state, || std::thread::sleep(lull))
+                    }
+                    None => self.wait(idle, is_lone),
+                }
             }
         }
     }

@@ -126,13 +126,10 @@ impl Client {
     /// For an operator, who may mean a promise of the Resonate protocol.
     #[doc(hidden)]
     pub async fn find_or_create_promise<T>(&self, id: &str) -> Result<StandalonePromise<T>> {
-        let finish = |client: &_, key: &Key, answer| match key.is_rooted() {
-            true => handle(client, key, answer).map(Some),
-            false => Ok(None),
-        };
-        match Request::by_id(self, id, Ok(Ask::Status), finish).await {
-            Ok(Some(open)) => Ok(StandalonePromise(open)),
-            _ => self.promise(id).await,
+        let open = Key::rooted(self.space().as_bytes(), id).map_err(Error::invalid);
+        match Request::new(self, open.map(|key| (key, Ask::Status)), handle).await {
+            Err(error) if error.kind() == crate::ErrorKind::NotFound => self.promise(id).await,
+            found => found.map(StandalonePromise),
         }
     }
 }
@@ -189,11 +186,10 @@ impl<T: Serialize + DeserializeOwned> StandalonePromise<T> {
     }
 
     fn settle(&self, outcome: Result<Outcome>) -> Sending {
-        self.0.client().post_to(
-            &self.0.id(),
-            Ok(Topic { is_promise: true, name: "".into() }),
-            outcome,
-        )
+        let topic = Topic { is_promise: true, name: "".into() };
+        let ask =
+            outcome.map(|outcome| (self.0.key().clone(), Content::Post(topic, outcome).into()));
+        Sending(Request::new(self.0.client(), ask, accepted))
     }
 
     /// Waits until it has settled.

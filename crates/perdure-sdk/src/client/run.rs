@@ -66,6 +66,10 @@ impl<T> Run<T> {
         self.client.follow(self.id())
     }
 
+    pub(super) fn key(&self) -> &Key {
+        &self.key
+    }
+
     pub(super) fn client(&self) -> &Client {
         &self.client
     }

@@ -73,16 +73,19 @@ impl Scheduler {
         Some(PromiseSchedule { record, created: *anchor, next: self.next, last: self.last })
     }
 
-    /// If more are due than one turn should start, the alarm rings again at once.
+    /// If more are due than should be on their way together, the answers to those set the alarm again.
     pub(super) fn create_due_promises(&mut self, cx: &mut EntityContext) -> Result<()> {
         let Some(plan @ Plan { template: Some(template), .. }) = &self.plan else { return Ok(()) };
         let calendar = plan.schedule.timing.calendar(plan.anchor)?;
         // It is earlier if the clock has gone back. A promise that exists is not created again.
         self.next = self.next.into_iter().chain(calendar.after(cx.now)).min();
-        for _ in
-            0..(MAX_BATCH_BYTES / (plan.input.len() + template.terms.len())).clamp(1, MAX_QUEUED)
-        {
-            let Some(time) = self.next.filter(|time| *time <= cx.now) else { break };
+        let at_once =
+            (MAX_BATCH_BYTES / (plan.input.len() + template.terms.len())).clamp(1, MAX_QUEUED);
+        while let Some(time) = self.next.filter(|time| *time <= cx.now) {
+            if self.starting >= at_once {
+                return Ok(());
+            }
+            self.starting += 1;
             template.start(cx, plan, time)?;
             (self.last, self.next, self.started) =
                 (Some(time), calendar.after(time), self.started + 1);

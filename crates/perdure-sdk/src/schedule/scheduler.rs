@@ -27,6 +27,9 @@ pub(crate) struct Scheduler {
     pub(super) queued: VecDeque<String>,
     pub(super) started: u64,
     pub(super) skipped: u64,
+    /// How many starts of promises have not been answered.
+    #[serde(default)]
+    pub(super) starting: usize,
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -53,6 +56,11 @@ impl Scheduler {
         function: String,
         input: String,
     ) -> Result<()> {
+        if self.of_promises().is_some() {
+            return Err(Error::new(
+                "this id is that of a schedule of the Resonate protocol; delete that first",
+            ));
+        }
         let same_timing = self.plan.as_ref().filter(|old| old.schedule.timing == schedule.timing);
         let (anchor, is_new) =
             (same_timing.map_or(cx.now, |old| old.anchor), same_timing.is_none());
@@ -127,6 +135,10 @@ impl Scheduler {
         self.active.take_if(|active| active.caller.1 == call);
         self.plan.is_none().then(|| cx.delete());
         self.start_queued(cx);
+        if self.starting > 0 {
+            self.starting -= 1;
+            cx.alarm = self.next;
+        }
     }
 }
 

@@ -36,8 +36,10 @@ impl Timing {
             Self::Every(period) => Ok(Calendar::Every { period: *period, phase: anchor % period }),
             Self::Cron { line, zone } => {
                 // By the default rule, "30 2,14 * * *" would be skipped in spring and doubled in autumn.
-                let parser =
-                    CronParser::builder().fixed_time_rule(FixedTimeRule::NoWildcard).build();
+                let parser = CronParser::builder()
+                    .fixed_time_rule(FixedTimeRule::NoWildcard)
+                    .sloppy_ranges(true)
+                    .build();
                 let cron = parser.parse(line.trim());
                 let cron = cron.map_err(|error| {
                     Error::invalid(format_args!("{line:?} is not a cron line: {error}"))

@@ -77,21 +77,45 @@ impl<T: DeserializeOwned, const IS_WEBHOOK: bool> FromRequest<Arc<Shared>> for B
     type Rejection = ApiError;
 
     async fn from_request(request: Request, shared: &Arc<Shared>) -> Result<Self, ApiError> {
-        let (bytes, room) = read_body(request.into_body(), shared, IS_WEBHOOK).await?;
+        let (bytes, room) = read_body(
+            request.into_body(),
+            shared,
+            if IS_WEBHOOK { Sender::Stranger } else { Sender::Known },
+        )
+        .await?;
         Ok(Self { value: parse_json(&bytes)?, _room: room })
     }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Sender {
+    Stranger,
+    Known,
+    /// It would not send again after a refusal, so it waits for room.
+    Patient,
 }
 
 /// The permit is its share of the memory that large bodies have.
 pub(crate) async fn read_body(
     mut body: axum::body::Body,
     shared: &Shared,
-    is_stranger: bool,
+    sender: Sender,
 ) -> Result<(Vec<u8>, Option<OwnedSemaphorePermit>), ApiError> {
-    let began = Instant::now();
     let (mut bytes, mut room) = (Vec::new(), None::<OwnedSemaphorePermit>);
-    let budget = if is_stranger { &shared.budgets.strangers } else { &shared.budgets.requests };
+    let budget = if sender == Sender::Stranger {
+        &shared.budgets.strangers
+    } else {
+        &shared.budgets.requests
+    };
     let limit = budget.max_body_bytes;
+    let declared = body
+        .size_hint()
+        .exact()
+        .filter(|length| (SMALL_BYTES as u64..=limit as u64).contains(length));
+    if let (Sender::Patient, Some(length)) = (sender, declared) {
+        room = budget.room.clone().acquire_many_owned(length as u32).await.ok();
+    }
+    let (has_room, began) = (room.is_some(), Instant::now());
     loop {
         let known = (bytes.len() as u64).saturating_add(body.size_hint().lower());
         if known > limit as u64 {
@@ -116,7 +140,7 @@ pub(crate) async fn read_body(
             .map_err(|error| ApiError::invalid(format!("the body cannot be read: {error}")))?
             .into_data()
             .unwrap_or_default();
-        if bytes.len() + data.len() > SMALL_BYTES {
+        if bytes.len() + data.len() > SMALL_BYTES && !has_room {
             let more = budget.take(data.len())?;
             match &mut room {
                 Some(room) => room.merge(more),

@@ -23,7 +23,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 pub(crate) use self::error::ApiError;
-pub(crate) use self::input::{Budgets, Path, parse_json, read_body};
+pub(crate) use self::input::{Budgets, Path, Sender, parse_json, read_body};
 use crate::Shared;
 use crate::views::Refused;
 

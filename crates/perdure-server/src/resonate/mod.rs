@@ -8,6 +8,7 @@ mod records;
 mod request;
 mod schedules;
 mod search;
+mod subscription;
 mod values;
 
 use std::sync::Arc;
@@ -30,7 +31,7 @@ use self::operations::{Prepared, Replied};
 pub(crate) use self::push::{Destinations, start_pushing};
 use self::records::{Json, Opening};
 use self::request::{Envelope, Kind};
-use crate::api::{ApiError, parse_json, read_body};
+use crate::api::{ApiError, Sender, parse_json, read_body};
 use crate::{Scope, Shared};
 
 const VERSION: &str = "2026-04-01";
@@ -56,7 +57,8 @@ async fn answer(State(shared): State<Arc<Shared>>, request: Request) -> Response
         // A refusal repeats the request's kind, so even a stranger's body is read, within a small limit.
         let is_stranger =
             shared.guard.has_tokens() && shared.guard.admit(&headers, Scope::Read).is_err();
-        let (bytes, room) = match read_body(body, &shared, is_stranger).await {
+        let sender = if is_stranger { Sender::Stranger } else { Sender::Patient };
+        let (bytes, room) = match read_body(body, &shared, sender).await {
             Ok(read) => read,
             Err(error) => return respond(&Opening::new(None, None), Err(error)),
         };

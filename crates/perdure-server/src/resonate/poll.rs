@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::fmt::Write;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+
 use std::time::Duration;
 
 use axum::body::Body;
@@ -13,59 +13,27 @@ use futures_util::stream;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE, USER_AGENT};
 use http::request::Parts;
 use perdure_core::Text;
-use perdure_engine::{Input, Mailbox, Notice, Outlet, OutletId};
+use perdure_engine::Notice;
 use perdure_sdk::__private::namespace_of;
-use tokio::sync::mpsc;
+
 use tokio::time::{Instant, sleep_until};
 
 use super::Result;
 use super::records::Json;
 use super::request::check_name;
+use super::subscription::Subscription;
 use crate::api::{ApiError, Path};
 use crate::listener::UnderWay;
 use crate::{Scope, Shared};
 
 /// The protocol has no flow control. The other tasks wait in the engine, for whichever stream has room first.
 const WINDOW: usize = 4096;
-/// For news of settlements too.
-const QUEUED_PER_OFFER: usize = 16;
+
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 /// Python's client gives up for good on a request that lasts 300 seconds, and comes back after a clean end.
 const PYTHON_STREAM: Duration = Duration::from_secs(200);
 /// A piece of the stream takes no more events once it is this large.
 const PIECE_BYTES: usize = 64 << 10;
-
-/// An outlet of the engine, for as long as this is kept.
-pub(super) struct Subscription {
-    id: OutletId,
-    mailbox: Mailbox,
-    pub notices: mpsc::Receiver<Notice>,
-}
-
-impl Subscription {
-    pub fn open(shared: &Shared, member: Option<[Text; 3]>, window: usize) -> Self {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let (id, mailbox) = (
-            NEXT_ID.fetch_add(1, Ordering::Relaxed),
-            shared.engine.embedded().running.mailbox().clone(),
-        );
-        let (queue, notices) = mpsc::channel(window * QUEUED_PER_OFFER);
-        let line = Box::new(move |notice| drop(queue.try_send(notice)));
-        mailbox.send(Input::Outlet(id, Some(Box::new(Outlet { member, window, line }))));
-        Self { id, mailbox, notices }
-    }
-
-    /// The notices end after those that are on their way.
-    fn close(&self) {
-        self.mailbox.send(Input::Outlet(self.id, None));
-    }
-}
-
-impl Drop for Subscription {
-    fn drop(&mut self) {
-        self.close();
-    }
-}
 
 struct Events {
     shared: Arc<Shared>,
@@ -117,10 +85,10 @@ impl Events {
         if self.end_at.take_if(|end| *end <= Instant::now()).is_some() {
             self.subscription.close();
         }
-        let notices = &mut self.subscription.notices;
+        let notices = &mut self.subscription;
         let mut next = tokio::select! {
             biased;
-            notice = notices.recv() => Some(notice?),
+            notice = notices.next() => Some(notice?),
             () = self.shared.stop.cancelled() => return None,
             () = sleep_until(self.keep_alive_at) => {
                 self.keep_alive_at = Instant::now() + KEEP_ALIVE;
@@ -130,7 +98,7 @@ impl Events {
         let mut piece = String::new();
         while let Some(notice) = next {
             push_event(&mut piece, &notice);
-            next = (piece.len() < PIECE_BYTES).then(|| notices.try_recv().ok()).flatten();
+            next = (piece.len() < PIECE_BYTES).then(|| notices.next_at_hand()).flatten();
         }
         Some(piece)
     }

@@ -16,8 +16,8 @@ use tokio::sync::Semaphore;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use super::Result;
-use super::poll::Subscription;
 use super::records::Json;
+use super::subscription::Subscription;
 use crate::Shared;
 use crate::api::ApiError;
 
@@ -25,8 +25,6 @@ const CONNECT_WITHIN: Duration = Duration::from_secs(10);
 /// A handler runs its task before it answers.
 const ANSWER_WITHIN: Duration = Duration::from_secs(180);
 const MAX_UNDER_WAY: usize = 1000;
-/// No more offers are taken than can leave in this many seconds, well before they are made again.
-const WINDOW_SECONDS: usize = 10;
 
 pub(crate) struct Destinations {
     allowed: Vec<(Uri, Address)>,
@@ -85,15 +83,18 @@ pub(crate) fn start_pushing(shared: &Arc<Shared>) {
     if allowed.is_empty() {
         return;
     }
-    let mut subscription = Subscription::open(shared, None, *per_second as usize * WINDOW_SECONDS);
+    // It takes no more offers than can leave in a second, well before they are made again.
+    let mut subscription = Subscription::open(shared, None, *per_second as usize);
     let mut pace = interval(Duration::from_secs(1) / *per_second);
     // Else a quiet minute would be followed by a burst.
     pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (server, room) = (shared.clone(), Arc::new(Semaphore::new(MAX_UNDER_WAY)));
     let work = async move {
-        while let Some(notice) = subscription.notices.recv().await {
+        while let Some(notice) = subscription.next().await {
             let (place, shared) = (room.clone().acquire_owned().await, server.clone());
             pace.tick().await;
+            // Else the tasks of one URL that fails would keep out those of all others.
+            subscription.pass(notice.key());
             server.tasks.spawn(server.stop.clone().run_until_cancelled_owned(async move {
                 if let Err(error) = post(&shared, &notice).await {
                     // A URL's query may hold a secret.

@@ -6,7 +6,8 @@ use std::ops::Deref;
 
 use perdure_core::limits::check_id;
 use perdure_core::{Lease, Millis};
-use serde::{Deserialize, Serialize};
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 use super::records::Opening;
@@ -19,7 +20,31 @@ use crate::api::{ApiError, parse_json};
 #[serde(transparent)]
 pub(super) struct Str<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
-pub(super) type Tags<'a> = BTreeMap<Str<'a>, Str<'a>>;
+/// Also a value's headers. An entry that is `null` is left out.
+#[derive(Clone, Default, Serialize)]
+#[serde(transparent)]
+pub(super) struct Tags<'a>(pub BTreeMap<Str<'a>, Str<'a>>);
+
+impl<'de: 'a, 'a> Deserialize<'de> for Tags<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de: 'a, 'a> Visitor<'de> for Tags<'a> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("an object of strings")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> std::result::Result<Self, A::Error> {
+        while let Some((name, value)) = map.next_entry::<Str<'a>, Option<Str<'a>>>()? {
+            self.0.extend(value.map(|value| (name, value)));
+        }
+        Ok(self)
+    }
+}
 
 #[derive(Deserialize)]
 #[serde(expecting = "an object with `kind`, `head` and `data`")]

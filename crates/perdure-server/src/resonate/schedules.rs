@@ -1,6 +1,7 @@
 //! The protocol's schedules are the engine's, with a template for promises.
 
-use perdure_core::{Beginning, Options, Terms};
+use perdure_core::{Beginning, Key, Kind, Options, Terms};
+use perdure_engine::{Cursor, Query};
 use perdure_sdk::__private::{PromiseSchedule, Template};
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -94,8 +95,8 @@ impl Door<'_> {
             .value(data.promise_param.as_ref().unwrap_or(&Value::default()))
             .raw("}");
 
-        tags.retain(|name, _| !LINEAGE.contains(&&**name));
-        tags.insert(Str("resonate:schedule".into()), Str(id.to_owned().into()));
+        tags.0.retain(|name, _| !LINEAGE.contains(&&**name));
+        tags.0.insert(Str("resonate:schedule".into()), Str(id.to_owned().into()));
         let beginning = self.beginning(data.promise_param.as_ref(), Some(&tags), 0, false)?;
         let options = Options::of(&beginning.options);
         let terms = options.terms.as_deref().ok_or_else(misanswered)?;
@@ -114,25 +115,25 @@ impl Door<'_> {
             serde_json::from_str::<Record<'_>>(&schedule.record)
                 .is_ok_and(|record| has_tags(record.tags.get().as_bytes(), tags))
         };
-        let (mut found, mut has_more) = (Vec::new(), false);
-        for id in client
-            .schedules()
-            .await?
-            .into_iter()
-            .filter(|id| Some(&id[..]) > data.cursor.as_deref())
-        {
-            if let Some(schedule) = client
-                .promise_schedule(&id)
-                .await?
-                .filter(|found| matches(found, data.tags.as_ref()))
-            {
-                has_more = found.len() == limit;
-                if has_more {
-                    break;
-                }
-                found.push((id, schedule));
+        let after = data.cursor.as_deref().unwrap_or_default().as_bytes();
+        let after =
+            Some(Cursor::Id(Key::of(Kind::Schedule, self.namespace.as_bytes(), [after, b"", b""])));
+        let mut query =
+            Query { after, limit: Some(limit + 1), ..Query::all(Kind::Schedule, self.namespace) };
+        let mut found = Vec::new();
+        while query.after.is_some() && found.len() <= limit {
+            let page = *self.page(&query).await?;
+            query.after = page.next;
+            for id in page.rows.into_iter().map(|row| row.key.id().into_owned()) {
+                let schedule = client
+                    .promise_schedule(&id)
+                    .await?
+                    .filter(|found| matches(found, data.tags.as_ref()));
+                found.extend(schedule.map(|schedule| (id, schedule)));
             }
         }
+        let has_more = found.len() > limit;
+        found.truncate(limit);
         json.raw(r#"{"schedules":"#).list(&found, |json, (_, schedule)| json.schedule(schedule));
         json.optional("cursor", found.last().filter(|_| has_more).map(|(id, _)| id)).raw("}");
         Ok(())

@@ -26,7 +26,9 @@ pub(super) fn limit_of(data: &Data<'_>, default: usize) -> Result<usize> {
 }
 
 pub(super) fn has_tags(labels: &[u8], wanted: Option<&Tags<'_>>) -> bool {
-    let Some(wanted) = wanted.filter(|wanted| !wanted.is_empty()) else { return true };
+    let Some(wanted) = wanted.map(|wanted| &wanted.0).filter(|wanted| !wanted.is_empty()) else {
+        return true;
+    };
     let tags: BTreeMap<String, String> = serde_json::from_slice(labels).unwrap_or_default();
     wanted.iter().all(|(name, value)| tags.get(&**name).is_some_and(|found| found == &**value))
 }
@@ -37,7 +39,9 @@ fn stages_of(state: &str, is_task: bool) -> Result<Vec<Stage>> {
     Ok(match (state, is_task) {
         ("pending", false) => vec![Pending, Running, Suspended, Parked],
         ("resolved", false) => vec![Completed],
-        ("rejected" | "rejected_timedout", false) => vec![Failed],
+        ("rejected", false) => vec![Failed],
+        // Reading one that is overdue settles it.
+        ("rejected_timedout", false) => vec![Pending, Running, Suspended, Parked, Failed],
         ("rejected_canceled", false) => vec![Cancelled, Terminated],
         ("pending" | "acquired" | "suspended", true) => vec![Running, Parked],
         ("halted", true) => vec![Suspended, Parked],

@@ -107,7 +107,10 @@ pub(super) fn settlement(data: &Data<'_>) -> Result<Settlement> {
 
 /// A user's tag as lists have it. The protocol's own, and any that are too long, are not indexed.
 pub(super) fn indexed_tags(tags: Option<&Tags<'_>>) -> Vec<Text> {
-    let own = tags.into_iter().flatten().filter(|(name, _)| !name.starts_with("resonate:"));
+    let own = tags
+        .into_iter()
+        .flat_map(|tags| &tags.0)
+        .filter(|(name, _)| !name.starts_with("resonate:"));
     let joined = own.map(|(name, value)| format!("{}={}", &**name, &**value));
     joined.filter(|tag| check_id("tag", tag).is_ok()).map(|tag| tag[..].into()).collect()
 }
@@ -142,9 +145,9 @@ impl Door<'_> {
         deadline: Millis,
         is_call: bool,
     ) -> Result<Beginning> {
-        let tag = |name: &str| tags.and_then(|tags| tags.get(name)).map(|value| &**value);
+        let tag = |name: &str| tags.and_then(|tags| tags.0.get(name)).map(|value| &**value);
         let mut labels = Vec::with_capacity(256);
-        append_map("the tags are", tags.unwrap_or(&Tags::new()), &mut labels)?;
+        append_map("the tags are", tags.unwrap_or(&Tags::default()), &mut labels)?;
         let target = tag("resonate:target").map(|target| self.address(target)).transpose()?;
         let not_before = tag("resonate:delay").map(str::parse).transpose();
         let not_before = not_before.map_err(|_| {

@@ -120,6 +120,9 @@ pub struct RunStatus {
     /// Which worker it waits for, if there is none that can do its work.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub needs_worker: Option<String>,
+    /// Where its task stands, if it is one of the Resonate protocol.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task: Option<String>,
     /// How long its function has been computing or blocking.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub busy_for: Option<Span>,
@@ -183,6 +186,7 @@ impl RunStatus {
             tags,
             input,
             needs_worker,
+            task,
             busy_for,
             calls,
             journal_bytes,
@@ -206,6 +210,7 @@ impl RunStatus {
             until,
             parked,
             needs_worker,
+            task,
             busy_for: busy_for.map(Span),
             calls,
             journal_bytes,

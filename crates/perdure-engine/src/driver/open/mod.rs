@@ -3,6 +3,7 @@
 
 mod offers;
 mod outlets;
+mod pacing;
 mod promises;
 mod tasks;
 
@@ -20,6 +21,7 @@ pub(super) struct OpenPromises {
     legs: VecDeque<Request>,
     offers: offers::Offers,
     outlets: outlets::Outlets,
+    pub pacing: pacing::Pacing,
 }
 
 impl OpenPromises {

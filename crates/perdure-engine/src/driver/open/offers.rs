@@ -5,7 +5,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use perdure_core::{
-    Address, Call, Event, Key, KeyMap, Lease, Millis, PromiseRef, TaskState, Text, event,
+    ANY_VERSION, Address, Call, Event, Key, KeyMap, Lease, Millis, PromiseRef, TaskState, Text,
+    event,
 };
 use tokio::sync::oneshot::{self, error::TryRecvError};
 
@@ -67,6 +68,10 @@ impl Offers {
 
     pub fn due(&self, key: &Key) -> Option<Millis> {
         self.tasks.get(key)?.due
+    }
+
+    pub fn len(&self) -> usize {
+        self.tasks.len()
     }
 
     pub fn entries(&self) -> usize {
@@ -219,6 +224,11 @@ impl Driver {
         Some((self.remote.pools.craft_in_group(key, function, group)?, group.clone()))
     }
 
+    /// The outlet has done with the offer, which then takes none of its room.
+    pub(in crate::driver) fn on_offer_passed(&mut self, outlet: OutletId, task: &Key) {
+        self.open.outlets.withdraw(outlet, task).for_each(|lane| self.open.offers.wake(lane));
+    }
+
     /// A process that gave a task up may be frozen, or lack its function. So a newcomer is offered it at once.
     pub(super) fn offer_to_newcomer(&mut self, group: &Lane) {
         let Offers { sent_back, tasks, .. } = &self.open.offers;
@@ -258,9 +268,12 @@ impl Driver {
     /// Gives a run that no native worker can begin to its group's outlets, and returns whether there are any.
     pub(in crate::driver) fn delegate_run(&mut self, key: &Key) -> bool {
         let run = &self.partitions.0[self.partition_of(key)].runs[key].run;
-        // What has crossed once waits on this side, or it could go back and forth.
-        let may_cross =
-            run.can_delegate() && run.parent.as_ref().is_none_or(|parent| !parent.run.is_rooted());
+        // Only a call by name can mean foreign code, and that takes no signals. What has crossed once waits
+        // on this side, or it could go back and forth.
+        let may_cross = run.can_delegate()
+            && run.version() == ANY_VERSION
+            && run.extra.as_ref().is_none_or(|extra| extra.mail.count == 0)
+            && run.parent.as_ref().is_none_or(|parent| !parent.run.is_rooted());
         let Some(group) =
             run.options().group.clone().filter(|group| may_cross && self.has_outlet(key, group))
         else {

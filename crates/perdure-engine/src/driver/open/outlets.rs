@@ -27,6 +27,8 @@ pub(super) struct Outlets {
     lanes: foldhash::HashMap<Lane, Members>,
     undelivered: VecDeque<Notice>,
     undelivered_bytes: usize,
+    /// How many of them are for each lane, so that a new stream seldom has to look through them.
+    undelivered_by_lane: foldhash::HashMap<Lane, usize>,
 }
 
 #[derive(Default)]
@@ -59,10 +61,6 @@ impl Lane {
         let group = self.process.as_ref().map(|_| Self { process: None, ..self.clone() });
         [self.clone()].into_iter().chain(group)
     }
-}
-
-fn size(notice: &Notice) -> usize {
-    if let Tidings::Settled(promise) = &notice.tidings { promise.payload_bytes() } else { 0 }
 }
 
 impl Outlets {
@@ -138,19 +136,28 @@ impl Outlets {
     }
 
     fn keep(&mut self, notice: Notice) {
-        self.undelivered_bytes += size(&notice);
+        self.undelivered_bytes += notice.payload_bytes();
+        *self.undelivered_by_lane.entry(Lane::of(notice.key(), &notice.to)).or_default() += 1;
         self.undelivered.push_back(notice);
         while self.undelivered.len() > MAX_UNDELIVERED
             || (self.undelivered_bytes > MAX_UNDELIVERED_BYTES && self.undelivered.len() > 1)
         {
-            self.undelivered_bytes -= self.undelivered.pop_front().as_ref().map_or(0, size);
+            self.undelivered.pop_front().iter().for_each(|oldest| self.count_out(oldest));
+        }
+    }
+
+    fn count_out(&mut self, notice: &Notice) {
+        self.undelivered_bytes -= notice.payload_bytes();
+        let lane = Lane::of(notice.key(), &notice.to);
+        if let Some(count) = self.undelivered_by_lane.remove(&lane).filter(|count| *count > 1) {
+            self.undelivered_by_lane.insert(lane, count - 1);
         }
     }
 
     fn take_undelivered(&mut self, is_wanted: impl Fn(&Notice) -> bool) -> Vec<Notice> {
         let (taken, kept): (Vec<_>, Vec<_>) = self.undelivered.drain(..).partition(is_wanted);
         self.undelivered = kept.into();
-        self.undelivered_bytes -= taken.iter().map(size).sum::<usize>();
+        taken.iter().for_each(|notice| self.count_out(notice));
         taken
     }
 }
@@ -183,7 +190,9 @@ impl Driver {
         own.and_group().for_each(|lane| self.open.offers.wake(lane));
         replaced.into_iter().for_each(|old| self.recall_offers(old));
         self.offer_to_newcomer(&group);
-        self.send_undelivered(|lane| own.and_group().any(|ours| ours == *lane));
+        if own.and_group().any(|lane| self.open.outlets.undelivered_by_lane.contains_key(&lane)) {
+            self.send_undelivered(|lane| own.and_group().any(|ours| ours == *lane));
+        }
         if is_first && own.process.is_some() {
             self.rescue_stranded(&own.namespace);
         }

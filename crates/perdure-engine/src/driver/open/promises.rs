@@ -3,8 +3,10 @@
 use perdure_core::event::{self, TaskChange};
 use perdure_core::limits::MAX_BACKLOG;
 use perdure_core::{
-    Beginning, Event, Key, Options, PromiseRef, Promised, Resident, Run, Settlement,
+    Beginning, Event, Failure, Key, Options, PromiseRef, Promised, Resident, Run, Settlement,
 };
+
+use tokio::sync::oneshot;
 
 use crate::driver::Driver;
 use crate::{
@@ -24,6 +26,7 @@ impl Driver {
             let is_overdue = self.is_overdue(task);
             match self.partitions.get(task) {
                 Some(found) if found.run.is_held_at(*version) && !is_overdue => {
+                    self.open.pacing.note_gap(self.now.steady - found.local.last_used);
                     batch = found.local.batch
                 }
                 _ => {
@@ -56,6 +59,9 @@ impl Driver {
                 let listened = event::Listened { run: key.clone(), address };
                 self.submit(self.partition_of(&key), Event::Listened(listened));
                 self.show_open(&key, 0, reply);
+            }
+            OpenAsk::Create(beginning, Some(fence)) => {
+                self.meet_existing(key, beginning, fence, reply)
             }
             OpenAsk::Get | OpenAsk::Create(..) | OpenAsk::Settle(..) | OpenAsk::Listen(_) => {
                 self.show_open(&key, batch, reply)
@@ -111,6 +117,45 @@ impl Driver {
             _ => Refusal::NotFound,
         };
         self.commits.reply(batch.max(self.removal.batch), reply, Err(refusal));
+    }
+
+    /// A task calls a promise that exists. Usually it is replaying, and made the promise itself.
+    fn meet_existing(&mut self, key: Key, beginning: Beginning, fence: Fence, reply: Reply) {
+        let run_of = |key| &self.partitions.0[self.partition_of(key)].runs[key];
+        let (Resident { run: task, local, .. }, Resident { run, .. }) =
+            (&**run_of(&fence.task), &**run_of(&key));
+        let (maker, batch) =
+            (run.parent.as_ref().filter(|parent| parent.run == fence.task), local.batch);
+        let is_own = maker.is_some_and(|maker| maker.incarnation == task.incarnation);
+        if is_own || task.task().is_some_and(|task| task.waits_for(&key)) {
+            return self.show_open(&key, batch, reply);
+        } else if maker.is_none() || !key.shares_root(&fence.task) {
+            self.change_task(fence.task, TaskChange::Follows(key.clone()));
+            return self.show_open(&key, self.commits.open_number(), reply);
+        }
+        // It has outlasted a removed run of the same id, and its result is not this run's.
+        let is_pending = run.returned.is_none();
+        if is_pending && run.task().is_some() && !run.terms().is_some_and(|terms| terms.is_timer) {
+            let conflict = format!(
+                "promise {key} belongs to an earlier run with this id, and has not finished"
+            );
+            return self.commits.reply(
+                self.commits.last_change(),
+                reply,
+                Err(Refusal::Conflict(conflict)),
+            );
+        }
+        self.reach(Rare::LeftoverPromiseReplaced);
+        if is_pending {
+            self.settle_open(
+                key.clone(),
+                Settlement { outcome: Err(Failure::cancelled()), time: 0, wrapping: None },
+                oneshot::channel().0,
+            );
+            self.is_at_hand(&key);
+        }
+        self.purge(key.clone(), None, true, oneshot::channel().0);
+        self.go_on_to(key, OpenAsk::Create(beginning, Some(fence)), reply);
     }
 
     /// Both events are in one batch, so neither commits without the other.

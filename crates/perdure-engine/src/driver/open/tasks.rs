@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use perdure_core::event::{self, TaskChange};
 use perdure_core::limits::MAX_UNSETTLED_BYTES;
-use perdure_core::{Asker, Content, Event, Key, Lease, Message, Resident, Run, TaskState};
+use perdure_core::{Asker, Content, Event, Key, Lease, Message, Resident};
 
 use super::promises::standing;
 use crate::driver::Driver;
 use crate::history::History;
 use crate::job::pages::{ReadPage, Reader};
+use crate::status::describe_task;
 use crate::{Answer, Leg, OpenAsk, Rare, Refusal, Reply, Suspension};
 
 impl Driver {
@@ -79,8 +80,7 @@ impl Driver {
                 Answer::Done
             }
             _ => {
-                let conflict =
-                    format!("task {key} is {}, at version {}", describe(run), task.version);
+                let conflict = format!("task {key} is {}", describe_task(run).unwrap_or_default());
                 return self.commits.reply(batch, reply, Err(Refusal::Conflict(conflict)));
             }
         };
@@ -140,15 +140,5 @@ impl Driver {
         }
         self.reach(Rare::SuspensionDeclined);
         self.hand_over(&key, batch, reply);
-    }
-}
-
-fn describe(run: &Run) -> &'static str {
-    match run.task().map(|task| &task.state) {
-        _ if run.returned.is_some() => "fulfilled",
-        _ if run.is_suspended() => "halted",
-        Some(TaskState::Offered) => "pending",
-        Some(TaskState::Leased(_)) => "acquired",
-        _ => "suspended",
     }
 }

@@ -121,7 +121,21 @@ async fn a_native_call_runs_as_a_task_of_its_group() {
 
     let run = client.start("cancelled", relay, json!(1)).await.unwrap();
     let id = take(json!([1])).await;
+    assert_error(
+        client.signal("cancelled#0", "go", ()).await,
+        ErrorKind::Conflict,
+        "cannot take the signal",
+    );
     run.cancel().await.unwrap();
     assert_error(run.result().await, ErrorKind::Cancelled, "");
     assert_eq!(site.settled(&id).await["state"], "rejected_canceled");
+
+    // A caller that has the code means that code, and waits for a worker that has it too.
+    client.start("typed", wait, ()).group("workers").await.unwrap();
+    site.until(
+        "/v1/runs/typed",
+        json!({"needs_worker": "no worker in group `workers` has function `wait`"}),
+    )
+    .await;
+    stream.expect_silence().await;
 }

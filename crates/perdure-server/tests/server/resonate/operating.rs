@@ -115,3 +115,43 @@ async fn a_purge_removes_a_finished_tree_and_nothing_else() {
     site.ask("GET /v1/runs/r").await.is(200, json!({"calls": 1, "pending_count": 1}));
     site.still_serves_and_verifies().await;
 }
+
+#[tokio::test]
+async fn an_id_that_is_used_again_gets_none_of_the_old_results() {
+    let site = Site::new().await;
+    site.begin("r").await;
+    site.make("r", 1, local("r:1")).await;
+    site.make("r", 1, targeted("r:2")).await;
+    site.step("r", 1, "own root", json!("kept")).await;
+    site.ask("GET /v1/runs/r").await.is(200, json!({"task": "acquired by \"p\", at version 1"}));
+    site.engine.terminate("r", "to begin again").await.unwrap();
+    site.engine.purge("r").await.unwrap();
+
+    site.begin("r").await;
+    let again = async |id: &str| {
+        site.op(
+            "task.fence",
+            fenced("r", 1, "promise.create", json!({"id": id, "timeoutAt": NEVER - 1})),
+        )
+        .await
+    };
+    let fresh =
+        json!({"action": {"data": {"promise": {"state": "pending", "timeoutAt": NEVER - 1}}}});
+    again("r:1").await.is(200, fresh.clone());
+    again("r:2").await.refuses(409, "earlier run");
+    site.resolve("r:2", json!("old")).await;
+    again("r:2").await.is(200, fresh);
+    again("own root")
+        .await
+        .is(200, json!({"action": {"data": {"promise": {"state": "resolved"}}}}));
+    site.still_serves_and_verifies().await;
+}
+
+#[tokio::test]
+async fn a_native_promise_does_not_hide_the_protocols_from_an_operator() {
+    let site = Site::new().await;
+    site.ask("POST /v1/promises/approval/resolve 1").await.expect_done();
+    site.create(plain("approval")).await;
+    site.ask("POST /v1/promises/approval/resolve 2").await.expect_done();
+    assert_eq!(decoded(&site.promise("approval").await["value"]), 2);
+}

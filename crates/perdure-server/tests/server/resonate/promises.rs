@@ -7,7 +7,11 @@ async fn a_promise_is_created_once_and_settles_once() {
     let site = Site::new().await;
     site.op("promise.get", json!({"id": "a"})).await.refuses(404, "\"a\"");
     site.op("promise.settle", resolution("a", json!(1))).await.refuses(404, "\"a\"");
-    let first = site.create(json!({"id": "a", "timeoutAt": NEVER, "param": null, "more": 1})).await;
+    let first = site
+        .create(
+            json!({"id": "a", "timeoutAt": NEVER, "param": null, "tags": {"a": null}, "more": 1}),
+        )
+        .await;
     let created = first["createdAt"].as_u64().unwrap();
     let record = json!({"id": "a", "state": "pending", "param": {}, "value": {}, "tags": {}, "timeoutAt": NEVER, "createdAt": created});
     assert!(first == record && created.abs_diff(now()) < 60_000, "{first}");

@@ -84,3 +84,23 @@ async fn messages_leave_no_faster_than_the_rate() {
     }
     assert!(began.elapsed() >= Duration::from_millis(450));
 }
+
+#[tokio::test]
+async fn tasks_that_nobody_acquires_keep_out_no_others() {
+    let (listener, url) = handler().await;
+    let site = Site::with(options().allow_push(&url).push_rate(1000)).await;
+    let flood = async {
+        for ids in Vec::from_iter(0..1100).chunks(50) {
+            futures_util::future::join_all(
+                ids.iter().map(|id| site.create(call(&id.to_string(), &url, "work", json!([])))),
+            )
+            .await;
+        }
+    };
+    let refuse_all = async {
+        for _ in 0..1100 {
+            take(&listener, "500 Broken").await;
+        }
+    };
+    tokio::join!(flood, refuse_all);
+}

@@ -25,7 +25,10 @@ async fn a_schedule_is_created_once_found_and_deleted() {
     assert_eq!(next, (made / 86_400_000 + 1) * 86_400_000);
     assert_eq!(site.op("schedule.create", schedule("a", "* * * * *")).await.ok(), created);
     assert_eq!(site.op("schedule.get", json!({"id": "a"})).await.ok(), created);
-    site.op("schedule.create", schedule("b", "0 9 * * MON")).await.ok();
+    site.op("schedule.create", schedule("b", "0/5 9 * * MON")).await.ok();
+    let replaced =
+        site.engine.schedule("a", perdure::Schedule::cron("@daily", "UTC"), app::twice, 1).await;
+    assert!(replaced.unwrap_err().to_string().contains("Resonate"));
     site.op("schedule.create", schedule("c", "61 * * * *")).await.refuses(400, "not a cron line");
     site.op("schedule.create", schedule("native", "@daily")).await.refuses(409, "Perdure function");
 

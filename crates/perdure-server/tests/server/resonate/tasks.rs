@@ -28,7 +28,7 @@ async fn one_of_many_acquires_a_task_and_the_others_are_fenced() {
         ("task.release", json!({"id": "t", "version": 1})),
     ];
     for (kind, data) in stale {
-        site.op(kind, data.clone()).await.refuses(409, "acquired, at version 2");
+        site.op(kind, data.clone()).await.refuses(409, "acquired by \"q\", at version 2");
         let unknown = serde_json::from_str(&data.to_string().replace("\"t\"", "\"u\"")).unwrap();
         site.op(kind, unknown).await.refuses(404, "task");
     }
@@ -184,10 +184,37 @@ async fn a_task_replays_from_its_journal_after_retention_has_removed_its_steps()
     let large = json!("x".repeat(17 << 20));
     site.step("t", 1, "t:0", large.clone()).await;
     site.step("t", 1, "t:1", json!("paid")).await;
+    site.create(plain("made before")).await;
+    site.resolve("made before", json!("yes")).await;
+    site.make("t", 1, plain("made before")).await;
     site.engine.checkpoint().await.unwrap();
     until("its removal", async || site.op("promise.get", json!({"id": "t:1"})).await.status == 404)
         .await;
     site.op("task.release", json!({"id": "t", "version": 1})).await.ok();
     let acquired = site.acquire("t", 1, "p", 1000).await.ok();
-    assert!(preloaded(&acquired) == [("t:0", large), ("t:1", json!("paid"))]);
+    assert!(
+        preloaded(&acquired)
+            == [("t:0", large), ("t:1", json!("paid")), ("made before", json!("yes"))]
+    );
+}
+
+#[tokio::test]
+async fn a_large_input_is_not_copied_to_each_waiter() {
+    let site = Site::new().await;
+    site.create(
+        json!({"id": "p", "timeoutAt": NEVER, "param": encoded(json!("x".repeat(500_000)))}),
+    )
+    .await;
+    for task in ["a", "b", "c"] {
+        site.begin(task).await;
+        site.op("task.suspend", suspension(task, 1, &["p"])).await.ok();
+    }
+    let before = site.engine.metrics().await.unwrap().log_bytes;
+    site.resolve("p", json!(1)).await;
+    let acquired = site.acquire("c", 1, "p", 1000).await.ok();
+    assert_eq!(
+        (preloaded(&acquired), &acquired["preload"][0]["param"]),
+        (vec![("p", json!(1))], &json!({}))
+    );
+    assert!(site.engine.metrics().await.unwrap().log_bytes < before + 500_000);
 }

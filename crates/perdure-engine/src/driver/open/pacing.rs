@@ -1,0 +1,42 @@
+//! Lets requests gather while those who make them are too busy to notice.
+//!
+//! An SDK that runs many tasks on one thread sends its requests one by one, each after the last was synced.
+//! Waking and syncing for each costs several times what the request does, and makes no task faster.
+
+use std::time::Duration;
+
+use crate::driver::Driver;
+
+/// A request waits for at most about this share of the time that its task took to come to it.
+const SHARE_OF_GAP: u32 = 10;
+const LONGEST_LULL: Duration = Duration::from_millis(2);
+/// A shorter one would gather nothing.
+const SHORTEST_LULL: Duration = Duration::from_micros(200);
+const FEW_TASKS: usize = 8;
+
+#[derive(Default)]
+pub(in crate::driver) struct Pacing {
+    /// A moving mean of the time from a task's last change to its next request.
+    gap: Duration,
+}
+
+impl Pacing {
+    /// The mean is by request, so one quick task soon outweighs many slow ones.
+    pub(super) fn note_gap(&mut self, gap: Duration) {
+        self.gap = (self.gap * 7 + gap.min(2 * SHARE_OF_GAP * LONGEST_LULL)) / 8;
+    }
+
+    /// For work of any other door.
+    #[inline]
+    pub fn hurry(&mut self) {
+        self.gap = Duration::ZERO;
+    }
+}
+
+impl Driver {
+    /// How long inputs may be left to gather, once there are none.
+    pub fn lull(&self) -> Option<Duration> {
+        let lull = (self.open.pacing.gap / SHARE_OF_GAP).min(LONGEST_LULL);
+        (lull >= SHORTEST_LULL && self.open.offers.len() >= FEW_TASKS).then_some(lull)
+    }
+}
