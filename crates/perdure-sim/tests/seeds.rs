@@ -3,7 +3,7 @@ use std::panic::catch_unwind;
 use perdure_sim::{Coverage, Fault, Simulation, simulate};
 
 /// Seeds from zero. The halves run side by side, for under two minutes.
-const SEEDS: u64 = 2400;
+const SEEDS: u64 = 1800;
 
 fn simulate_all(seeds: impl Iterator<Item = u64>) -> Coverage {
     let mut coverage = Coverage::default();

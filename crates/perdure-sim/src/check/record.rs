@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use perdure_core::checkpoint::{layout, pack};
 use perdure_core::{
     Event, FailureKind, Key, Kind, ParkCause, Partition, Payload, Pipelining, PromiseRef, Row, Run,
-    Stage, Text, event,
+    Stage, Text, codec, event,
 };
 use perdure_engine::{Answer, Ask, JournalPage, Refusal, RunState};
 
@@ -81,6 +81,15 @@ impl Record {
         self.all().filter(|(key, _)| key.kind() == Kind::Run)
     }
 
+    pub fn last_checkpoint(&self) -> u64 {
+        let number =
+            |bytes: &[u8]| codec::decode::<layout::Manifest>(bytes).map(|last| last.number);
+        self.store
+            .values()
+            .get(layout::MANIFEST)
+            .map_or(0, |bytes| number(bytes).expect("a manifest"))
+    }
+
     pub fn has_expiry(&self) -> bool {
         self.partitions[0].head.expired_packs > 0
     }
@@ -128,7 +137,7 @@ impl Record {
     /// Returns whether the batch was new. Only recovery may see one again.
     pub(super) fn add(&mut self, records: Vec<event::Record>, is_replayed: bool) -> bool {
         self.batches += 1;
-        self.promises.batches = self.batches;
+        (self.promises.batches, self.promises.checkpoint) = (self.batches, self.last_checkpoint());
         let mut is_new = false;
         for event::Record { partition, position, event } in records {
             if position > self.partitions[usize::from(partition)].head.position {

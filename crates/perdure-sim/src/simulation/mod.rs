@@ -227,7 +227,7 @@ impl Simulation {
         offline::copy(&mut self.storage(), &mut copy.storage(), self.now().wall, &mut |_| {})
             .expect("it can be copied");
         self.record.lock().store = copy.store.clone();
-        self.record.lock().promises.excuse_untold();
+        self.record.lock().promises.excuse_news_before(u64::MAX);
         self.machine = copy;
         let faults = &mut *self.faults.lock();
         (faults.one_in, faults.is_full) = (one_in, is_full);
@@ -251,8 +251,9 @@ impl Simulation {
         }
         drop(process);
         self.fleet.lose_server(self.time);
-        self.clients.listen(&self.record.lock());
-        self.record.lock().promises.excuse_untold();
+        let record = &mut *self.record.lock();
+        self.clients.listen(record);
+        record.promises.excuse_news_before(record.last_checkpoint());
     }
 
     fn shut_down(&mut self) {

@@ -16,7 +16,8 @@ pub(super) struct Duties {
     /// For each pending promise, the tasks that it wakes.
     callbacks: BTreeMap<Key, BTreeSet<Key>>,
     unwoken: BTreeSet<Key>,
-    pub untold: BTreeSet<(Key, Address)>,
+    /// Each with the number of the last checkpoint before the settlement.
+    pub untold: BTreeMap<(Key, Address), u64>,
     /// The earliest that each lease may end.
     leases: BTreeMap<Key, Duration>,
     uncreated: BTreeSet<Key>,
@@ -24,7 +25,7 @@ pub(super) struct Duties {
 
 impl Duties {
     pub fn forget(&mut self, removed: &Key) {
-        self.untold.retain(|(key, _)| key != removed);
+        self.untold.retain(|(key, _), _| key != removed);
         self.callbacks.values_mut().for_each(|tasks| _ = tasks.remove(removed));
     }
 }
@@ -56,7 +57,9 @@ impl Promises {
             ),
             _ if old.is_some_and(View::is_pending) && !new.is_pending() => {
                 let listeners = self.listeners.get(&life).into_iter().flatten();
-                self.duties.untold.extend(listeners.map(|to| (key.clone(), to.clone())));
+                self.duties
+                    .untold
+                    .extend(listeners.map(|to| ((key.clone(), to.clone()), self.checkpoint)));
                 for task in self.duties.callbacks.remove(key).unwrap_or_default() {
                     self.wake(self.view(&task).cloned().as_ref());
                 }
@@ -111,9 +114,10 @@ impl Promises {
         self.duties.uncreated.extend(keys.filter(|key| !self.histories.contains_key(key)));
     }
 
-    /// News is kept in memory, and a listener asks again when its server has been away.
-    pub fn excuse_untold(&mut self) {
-        self.duties.untold.clear();
+    /// For when the server stops. Only the news in the log's tail is sent again, and a listener asks
+    /// again for the rest.
+    pub fn excuse_news_before(&mut self, checkpoint: u64) {
+        self.duties.untold.retain(|_, after| *after >= checkpoint);
     }
 
     /// What the engine must do soon if every worker is connected, and none holds a task.
@@ -133,7 +137,7 @@ impl Promises {
         of_tasks
             .chain(overdue.map(|view| format!("time out {}", view.promise.key)))
             .chain(unwoken.iter().map(|task| format!("wake {task}")))
-            .chain(untold.iter().map(|(key, to)| format!("tell {to} of {key}")))
+            .chain(untold.keys().map(|(key, to)| format!("tell {to} of {key}")))
             .chain(uncreated.iter().map(|key| format!("create {key}")))
             .collect()
     }

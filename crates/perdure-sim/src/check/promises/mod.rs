@@ -30,6 +30,8 @@ pub struct Promises {
     duties: Duties,
     clock: Clock,
     pub(super) batches: u64,
+    /// The number of the last one that is stored.
+    pub(super) checkpoint: u64,
     pub coverage: Coverage,
 }
 
