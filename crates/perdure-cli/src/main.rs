@@ -86,10 +86,9 @@ impl Exit {
     }
 }
 
-#[tokio::main]
-async fn main() -> ExitCode {
+fn main() -> ExitCode {
     let exit = match Command::try_parse() {
-        Ok(command) => run(command).await.unwrap_or_else(|error| Exit::complain(&error)),
+        Ok(command) => on_runtime(command).unwrap_or_else(|error| Exit::complain(&error)),
         Err(error) => misused(&error),
     };
     ExitCode::from(exit as u8)
@@ -107,6 +106,11 @@ fn misused(error: &clap::Error) -> Exit {
     // As one line, so that a line break which it quotes cannot begin a line that passes for ours.
     output::remark(error.to_string().split_whitespace().collect::<Vec<_>>().join(" "));
     Exit::Invalid
+}
+
+fn on_runtime(command: Command) -> Result<Exit> {
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    builder.enable_all().on_thread_park(serve::before_idling).build()?.block_on(run(command))
 }
 
 async fn run(command: Command) -> Result<Exit> {

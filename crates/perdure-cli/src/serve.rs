@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -10,6 +11,7 @@ use perdure::__private::stop_signal;
 use perdure::server::views::Span;
 use perdure::server::{self, Scope, Server, Token};
 use perdure::{Engine, EngineBuilder, Error, Result};
+use perdure_engine::threads::Lull;
 use serde::Deserialize;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::field::MakeExt;
@@ -215,6 +217,13 @@ fn duration(span: Option<Span>) -> impl Iterator<Item = Duration> {
     span.into_iter().map(|Span(duration)| duration)
 }
 
+static LULL: OnceLock<Lull> = OnceLock::new();
+
+/// While the engine lets requests gather, a thread of the runtime is not woken for each of them either.
+pub fn before_idling() {
+    LULL.get().into_iter().for_each(Lull::sit_out);
+}
+
 pub async fn run(Options { given, change_world, testing, config }: Options) -> Result<()> {
     let settings = given.over(Config::load(config.as_deref())?.server)?;
     start_logging(settings.log.as_deref().unwrap_or("info"))?;
@@ -237,6 +246,7 @@ pub async fn run(Options { given, change_world, testing, config }: Options) -> R
             )
         }
     };
+    LULL.get_or_init(|| engine.embedded().running.lull());
     let server = listening.serve(&engine);
     let announce = async {
         let addresses: Vec<_> = server.addresses().iter().map(ToString::to_string).collect();

@@ -8,11 +8,12 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use axum::Router;
+use axum::body::Body;
 use axum::response::IntoResponse;
 use futures_util::FutureExt;
 use futures_util::future::{self, Either};
 use http::header::CONNECTION;
-use http::{Request, StatusCode};
+use http::{Method, Request, StatusCode};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
@@ -27,7 +28,7 @@ use tokio_rustls::TlsAcceptor;
 use tower_service::Service;
 
 use crate::api::ApiError;
-use crate::{CLOSE_WITHIN, Shared};
+use crate::{CLOSE_WITHIN, Shared, resonate};
 
 const BACKLOG: u32 = 4096;
 const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -188,18 +189,23 @@ impl Doorman {
             let path = request.uri().path();
             // A webhook's URL is its own proof, and probes come under any name.
             let is_open = path == "/ready" || path == "/health" || path.starts_with("/hooks/");
-            let is_pooled = path == "/";
+            let is_resonate = path == "/" && request.method() == Method::POST;
             if path.starts_with("/native/") {
                 request.extensions_mut().insert(seat.clone());
             } else if path.starts_with("/poll/") {
                 request.extensions_mut().insert(Arc::new(UnderWay::new(&activity)));
             }
             match if is_open { Ok(()) } else { self.shared.guard.keep_out_pages(&request) } {
-                Ok(()) => Either::Left(self.router.clone().call(request)),
+                // These are the most frequent by far, and need nothing that the router does.
+                Ok(()) if is_resonate => {
+                    let answer = resonate::answer(self.shared.clone(), request.map(Body::new));
+                    Either::Left(Either::Left(Box::pin(answer.map(Ok))))
+                }
+                Ok(()) => Either::Left(Either::Right(self.router.clone().call(request))),
                 Err(error) => Either::Right(future::ok::<_, Infallible>(error.into_response())),
             }
             .inspect(move |response| {
-                if is_pooled
+                if is_resonate
                     && response.as_ref().is_ok_and(|response| response.status().is_success())
                 {
                     under_way.0.is_pooled.store(true, Ordering::Relaxed);

@@ -84,7 +84,7 @@ impl<'a> Leader<'a> {
             let driver = &mut self.state.as_mut()?.driver;
             driver.set_time(shared.clock.now());
             shared.relay.mailbox.take(INPUTS_PER_ROUND, &mut self.inputs);
-            let has_had_input = !self.inputs.is_empty();
+            let is_trickle = (1..INPUTS_PER_ROUND).contains(&self.inputs.len());
             self.inputs.drain(..).for_each(|input| driver.handle(input));
             driver.advance();
             self.start_steps()?;
@@ -99,9 +99,8 @@ impl<'a> Leader<'a> {
             let idle = driver.idle_for();
             if !idle.is_zero() {
                 let (is_lone, lull) = (driver.has_only_a_remote_step(), driver.lull());
-                match lull
-                    .filter(|lull| *lull < idle && has_had_input && shared.relay.mailbox.is_empty())
-                {
+                shared.lull.set(lull);
+                match lull.filter(|lull| *lull < idle && is_trickle) {
                     Some(lull) => {
                         MutexGuard::unlocked(&mut self.state, || std::thread::sleep(lull))
                     }

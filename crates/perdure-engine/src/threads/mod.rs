@@ -9,6 +9,7 @@ mod blocking;
 mod clock;
 mod closable;
 mod leader;
+mod lull;
 mod relay;
 mod steps;
 mod working;
@@ -20,6 +21,7 @@ use std::time::Duration;
 use perdure_storage::{Error, Storage, Store};
 
 use self::clock::Clock;
+pub use self::lull::Lull;
 use self::relay::Relay;
 use self::steps::StepRunner;
 pub use self::working::{Link, Working};
@@ -32,6 +34,7 @@ struct Shared {
     relay: Relay<State>,
     store: Arc<closable::ClosableStore>,
     clock: Clock,
+    lull: Lull,
     commit_delay: Duration,
 }
 
@@ -70,14 +73,23 @@ impl Running {
             checkpointer: JobThread::spawn("perdure-store", services.clone(), Duration::ZERO),
             services,
         };
-        let shared =
-            Arc::new(Shared { relay: Relay::new(state, mailbox), store, clock, commit_delay });
+        let shared = Arc::new(Shared {
+            relay: Relay::new(state, mailbox),
+            store,
+            clock,
+            lull: Lull::default(),
+            commit_delay,
+        });
         relay::start(&shared);
         Ok(Self(shared))
     }
 
     pub fn mailbox(&self) -> &Mailbox {
         &self.0.relay.mailbox
+    }
+
+    pub fn lull(&self) -> Lull {
+        self.0.lull.clone()
     }
 
     /// For reading. The engine's shutdown waits for a scan that is under way.

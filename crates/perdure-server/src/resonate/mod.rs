@@ -15,9 +15,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::response::Response;
-use axum::routing::{get, post};
+use axum::routing::get;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, StatusCode};
@@ -48,10 +48,11 @@ struct Door<'a> {
 }
 
 pub(crate) fn router() -> Router<Arc<Shared>> {
-    Router::new().route("/", post(answer)).route("/poll/{group}/{pid}", get(poll::open))
+    Router::new().route("/poll/{group}/{pid}", get(poll::open))
 }
 
-async fn answer(State(shared): State<Arc<Shared>>, request: Request) -> Response {
+/// For `POST /`.
+pub(crate) async fn answer(shared: Arc<Shared>, request: Request) -> Response {
     let (opening, prepared) = {
         let (Parts { mut headers, .. }, body) = request.into_parts();
         // A refusal repeats the request's kind, so even a stranger's body is read, within a small limit.

@@ -9,20 +9,27 @@ use crate::driver::Driver;
 
 /// A request waits for at most about this share of the time that its task took to come to it.
 const SHARE_OF_GAP: u32 = 10;
-const LONGEST_LULL: Duration = Duration::from_millis(2);
+const LONGEST_LULL: Duration = Duration::from_millis(4);
 /// A shorter one would gather nothing.
 const SHORTEST_LULL: Duration = Duration::from_micros(200);
+/// Requests that come closer than this share their syncs anyway, and a lull would only cost throughput.
+const DENSE: Duration = Duration::from_micros(150);
 const FEW_TASKS: usize = 8;
 
 #[derive(Default)]
 pub(in crate::driver) struct Pacing {
     /// A moving mean of the time from a task's last change to its next request.
     gap: Duration,
+    /// Likewise, from one request to the next of any task.
+    spacing: Duration,
+    last: Duration,
 }
 
 impl Pacing {
     /// The mean is by request, so one quick task soon outweighs many slow ones.
-    pub(super) fn note_gap(&mut self, gap: Duration) {
+    pub(super) fn note_request(&mut self, now: Duration, task_changed: Duration) {
+        let (gap, spacing) = (now - task_changed, now - std::mem::replace(&mut self.last, now));
+        self.spacing = (self.spacing * 255 + spacing.min(2 * LONGEST_LULL)) / 256;
         self.gap = (self.gap * 7 + gap.min(2 * SHARE_OF_GAP * LONGEST_LULL)) / 8;
     }
 
@@ -36,7 +43,9 @@ impl Pacing {
 impl Driver {
     /// How long inputs may be left to gather, once there are none.
     pub fn lull(&self) -> Option<Duration> {
-        let lull = (self.open.pacing.gap / SHARE_OF_GAP).min(LONGEST_LULL);
-        (lull >= SHORTEST_LULL && self.open.offers.len() >= FEW_TASKS).then_some(lull)
+        let Pacing { gap, spacing, .. } = self.open.pacing;
+        let lull = (gap / SHARE_OF_GAP).min(LONGEST_LULL);
+        (lull >= SHORTEST_LULL && spacing >= DENSE && self.open.offers.len() >= FEW_TASKS)
+            .then_some(lull)
     }
 }

@@ -26,7 +26,7 @@ impl Driver {
             let is_overdue = self.is_overdue(task);
             match self.partitions.get(task) {
                 Some(found) if found.run.is_held_at(*version) && !is_overdue => {
-                    self.open.pacing.note_gap(self.now.steady - found.local.last_used);
+                    self.open.pacing.note_request(self.now.steady, found.local.last_used);
                     batch = found.local.batch
                 }
                 _ => {
