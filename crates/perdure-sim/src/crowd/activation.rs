@@ -43,8 +43,15 @@ impl Activation {
                 self.begin(&standing);
                 false
             }
+            // An earlier run's call could wait for a year, so an operator ends it.
+            (Err(Refusal::Conflict(why)), _) if why.contains("earlier run") => {
+                let value = Plan(self.request.0.id().into()).value();
+                self.request.1 = OpenAsk::Settle(settlement(random, Some(value), None), None);
+                return Some(self);
+            }
             // A promise that it needs has been purged.
             (Err(Refusal::Unfit(_)), _) => true,
+
             _ => return None,
         };
         let (fence, plan) = self.held.as_ref()?;

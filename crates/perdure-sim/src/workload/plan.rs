@@ -101,11 +101,5 @@ pub async fn echo(_cx: StepContext, name: String) -> Result<u64> {
 /// Takes a task's work, and hands it back to the workers that take tasks.
 #[perdure::function]
 pub async fn bridge(cx: Context, name: String) -> Result<u64> {
-    cx.call(foreign, name).group(POLYGLOT).await
-}
-
-/// It is registered nowhere.
-#[perdure::function]
-async fn foreign(_cx: Context, _name: String) -> Result<u64> {
-    unreachable!("only a task computes it")
+    cx.call_by_name("foreign", name).group(POLYGLOT).await
 }

@@ -1,5 +1,7 @@
 //! Each answer and notice must have been durably true, and an answer at some time since it was asked for.
 
+use std::collections::BTreeSet;
+
 use perdure_core::{Entry, Key, Millis, Snapshot, codec};
 use perdure_engine::{Answer, Notice, OpenAsk, Refusal, Standing, Suspension, Tidings};
 
@@ -63,7 +65,10 @@ impl Promises {
         let Standing { promise, journal, .. } = standing;
         for entry in codec::sequence(journal) {
             if let Entry::Reported(_, promise) = entry.expect("the journal is readable") {
-                assert!(self.settled_as(&promise).is_some(), "{promise:?} is preloaded");
+                let is_true = |view: &View| {
+                    !view.is_pending() && view.promise.clone().for_callers() == *promise
+                };
+                assert!(self.ever(&promise.key).any(is_true), "{promise:?} is preloaded");
                 self.coverage.add(Feat::PreloadedPromise, 1);
             }
         }
@@ -145,6 +150,13 @@ impl Promises {
                 was_absent(task) || had_no_task(task)
             }
             (Refusal::Unfit(_), OpenAsk::CreateAndAcquire(..), _) => had_no_task(key),
+            // An earlier run of the task's id has left this one unfinished.
+            (Refusal::Conflict(why), OpenAsk::Create(..), Some((task, _)))
+                if why.contains("earlier run") =>
+            {
+                let lives: BTreeSet<_> = self.ever(task).map(|view| view.incarnation).collect();
+                lives.len() > 1 && key.shares_root(task) && task_was(key, &View::is_pending)
+            }
             (Refusal::Conflict(_), _, Some((task, version))) => {
                 task_was(task, &|view| !view.is_held_at(version))
             }

@@ -86,7 +86,10 @@ impl Promises {
             (Cause::Task(TaskChange::Released), Phase::Acquired(_)) => (offered, version),
             (Cause::Task(TaskChange::Suspended(_)), Phase::Acquired(_))
             | (Cause::Delegation, Phase::Pending) => (Phase::Suspended, version),
-            (Cause::Task(TaskChange::Called(_) | TaskChange::WentOn), Phase::Acquired(_))
+            (
+                Cause::Task(TaskChange::Called(_) | TaskChange::Follows(_) | TaskChange::WentOn),
+                Phase::Acquired(_),
+            )
             | (Cause::Task(TaskChange::Awaits(_)), _) => (phase, version),
             (Cause::Task(_) | Cause::Delegation, _) => panic!("{cause:?} happened to {old:?}"),
             (Cause::Halt, _) => (Phase::Halted, version),
