@@ -1,4 +1,4 @@
-use std::collections::btree_map::Entry;
+use std::collections::btree_map;
 
 use minicbor::{Decode, Encode};
 
@@ -6,8 +6,8 @@ use super::edit::Edit;
 use super::{Changed, mail, start};
 use crate::limits::REMEMBERED_REQUESTS;
 use crate::{
-    Asker, Content, Delivery, Effect, Failure, FailureKind, Kind, Message, Partition, PartitionId,
-    Payload, Run, Ticket,
+    Asker, Content, Delivery, Effect, Entry, Failure, FailureKind, Kind, Message, Partition,
+    PartitionId, Payload, Run, Ticket,
 };
 
 /// A message arrives. It takes effect only if it is the next one of its channel.
@@ -54,9 +54,9 @@ impl Asked {
     ) -> Changed<'a, L> {
         if let (true, &Asker::Client(ticket)) = (self.has_receipt, &self.message.asker) {
             match partition.head.receipts.entry(ticket) {
-                Entry::Vacant(new) => _ = new.insert(None),
+                btree_map::Entry::Vacant(new) => _ = new.insert(None),
                 // With no answer yet, the first copy of the request is still to give it.
-                Entry::Occupied(seen) => {
+                btree_map::Entry::Occupied(seen) => {
                     effects.extend(
                         seen.get().clone().map(|outcome| Effect::Answer { ticket, outcome }),
                     );
@@ -136,12 +136,12 @@ fn act(edit: &mut Edit<'_>, content: Content, asker: Asker, request: Option<u64>
     match (content, asker) {
         (Content::Settle(_, call, outcome), _) if is_entity => edit.on_started(call, outcome),
         (Content::Settle(of, call, outcome), _) if of == edit.run.incarnation => match is_task {
-            true => edit.hear(call, &crate::Entry::Delivered(Delivery::Settled(call, outcome))),
+            true => edit.hear(call, &Entry::Delivered(Delivery::Settled(call, outcome))),
             false => edit.settle(call, outcome),
         },
         (Content::Report(of, call, promise), _) if of == edit.run.incarnation => {
             if is_task {
-                edit.hear(call, &crate::Entry::Reported(call, promise));
+                edit.hear(call, &Entry::Reported(call, promise));
             } else if let Some(settlement) = &promise.settlement {
                 edit.settle(call, settlement.outcome.clone());
             }

@@ -6,7 +6,7 @@ use super::Changed;
 use super::edit::Edit;
 use crate::{
     CallId, Content, Effect, Entry, Key, Lease, Millis, Partition, Payload, Pending, Promised, Run,
-    Task, TaskState,
+    Task, TaskState, Text,
 };
 
 /// The engine has checked the version, so the change is the holder's to make.
@@ -142,7 +142,7 @@ impl Promised {
     const MAX_INPUT_BYTES: usize = 200;
 
     /// For a promise that the task creates.
-    pub fn new(key: Key, function: crate::Text, input: &Payload) -> Self {
+    pub fn new(key: Key, function: Text, input: &Payload) -> Self {
         let is_shown =
             input.len() <= Self::MAX_INPUT_BYTES && function.as_bytes() != Run::SLEEP.as_bytes();
         Self { key, function, is_own: true, input: is_shown.then(|| input.clone()) }

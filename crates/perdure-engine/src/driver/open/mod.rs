@@ -1,6 +1,7 @@
 //! Open promises: clients' requests about them, the offers and leases of their tasks, and the streams
 //! that carry notices to other processes. Only the first of these reaches the log.
 
+mod delegation;
 mod offers;
 mod outlets;
 mod pacing;

@@ -4,18 +4,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use perdure_core::{
-    ANY_VERSION, Address, Call, Event, Key, KeyMap, Lease, Millis, PromiseRef, TaskState, Text,
-    event,
-};
+use perdure_core::{Address, Key, KeyMap, Lease, Millis, TaskState, Text};
 use tokio::sync::oneshot::{self, error::TryRecvError};
 
 use super::outlets::Lane;
 use crate::driver::Driver;
 use crate::driver::commits::Held;
-use crate::{
-    Answer, Ask, Craft, Leg, Notice, OpenAsk, OutletId, Rare, Refusal, Request, Tidings, crossing,
-};
+use crate::{Answer, Ask, Craft, Leg, Notice, OpenAsk, OutletId, Rare, Refusal, Request, Tidings};
 
 const OFFER_AGAIN_AFTER: Millis = 30_000;
 /// A worker that lacks the function gives the task back at once. Once each has, the next offer waits.
@@ -215,7 +210,7 @@ impl Driver {
         self.set_phase(key, Phase::Queued(self.open.offers.queued), None);
     }
 
-    fn native_craft(&self, key: &Key) -> Option<(Craft, Text)> {
+    pub(super) fn native_craft(&self, key: &Key) -> Option<(Craft, Text)> {
         let Tracked { target: Address::Group(group, _), function, .. } =
             self.open.offers.tasks.get(key)?
         else {
@@ -247,47 +242,11 @@ impl Driver {
         }
     }
 
-    pub(super) fn delegate_task(&mut self, key: Key) {
-        let craft = self.native_craft(&key);
-        let run = &self.partitions.get(&key).expect("it is in memory").run;
-        let caller = PromiseRef { run: key, incarnation: run.incarnation, call: 0 };
-        if let Some((craft, group)) = craft.filter(|_| run.can_delegate()) {
-            let call = crossing::native_call(&caller, run, craft, group);
-            self.delegate(caller.run, call);
-        } else if self
-            .open
-            .offers
-            .tasks
-            .get(&caller.run)
-            .is_some_and(|task| task.phase == Phase::Resting)
-        {
-            self.queue_offer(&caller.run);
+    /// For a task whose native worker has gone again.
+    pub(super) fn queue_if_resting(&mut self, key: &Key) {
+        if self.open.offers.tasks.get(key).is_some_and(|task| task.phase == Phase::Resting) {
+            self.queue_offer(key);
         }
-    }
-
-    /// Gives a run that no native worker can begin to its group's outlets, and returns whether there are any.
-    pub(in crate::driver) fn delegate_run(&mut self, key: &Key) -> bool {
-        let run = &self.partitions.0[self.partition_of(key)].runs[key].run;
-        // Only a call by name can mean foreign code, and that takes no signals. What has crossed once waits
-        // on this side, or it could go back and forth.
-        let may_cross = run.can_delegate()
-            && run.version() == ANY_VERSION
-            && run.extra.as_ref().is_none_or(|extra| extra.mail.count == 0)
-            && run.parent.as_ref().is_none_or(|parent| !parent.run.is_rooted());
-        let Some(group) =
-            run.options().group.clone().filter(|group| may_cross && self.has_outlet(key, group))
-        else {
-            return false;
-        };
-        let caller = PromiseRef { run: key.clone(), incarnation: run.incarnation, call: 0 };
-        let call = crossing::task_call(&caller, run, group);
-        self.delegate(caller.run, call);
-        true
-    }
-
-    fn delegate(&mut self, run: Key, call: Call) {
-        let delegated = event::Delegated { run, time: self.now.wall, call: Box::new(call) };
-        self.submit(self.partition_of(&delegated.run), Event::Delegated(delegated));
     }
 
     pub(super) fn send_offers(&mut self) {

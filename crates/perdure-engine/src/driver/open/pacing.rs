@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use crate::driver::Driver;
 
-/// A request waits for at most about this share of the time that its task took to come to it.
-const SHARE_OF_GAP: u32 = 10;
-const LONGEST_LULL: Duration = Duration::from_millis(4);
+/// A lull is this share of the time that tasks wait at their workers anyway.
+const SHARE_OF_GAP: u32 = 6;
+const LONGEST_LULL: Duration = Duration::from_millis(6);
 /// A shorter one would gather nothing.
 const SHORTEST_LULL: Duration = Duration::from_micros(200);
 /// Requests that come closer than this share their syncs anyway, and a lull would only cost throughput.
@@ -18,7 +18,8 @@ const FEW_TASKS: usize = 8;
 
 #[derive(Default)]
 pub(in crate::driver) struct Pacing {
-    /// A moving mean of the time from a task's last change to its next request.
+    /// A moving mean of the time from a task's last change to its next call. No step runs in that time, so
+    /// it is long only if the task waits its turn at its worker.
     gap: Duration,
     /// Likewise, from one request to the next of any task.
     spacing: Duration,
@@ -27,10 +28,12 @@ pub(in crate::driver) struct Pacing {
 
 impl Pacing {
     /// The mean is by request, so one quick task soon outweighs many slow ones.
-    pub(super) fn note_request(&mut self, now: Duration, task_changed: Duration) {
-        let (gap, spacing) = (now - task_changed, now - std::mem::replace(&mut self.last, now));
+    pub(super) fn note_request(&mut self, now: Duration, gap: Option<Duration>) {
+        let spacing = now - std::mem::replace(&mut self.last, now);
         self.spacing = (self.spacing * 255 + spacing.min(2 * LONGEST_LULL)) / 256;
-        self.gap = (self.gap * 7 + gap.min(2 * SHARE_OF_GAP * LONGEST_LULL)) / 8;
+        if let Some(gap) = gap {
+            self.gap = (self.gap * 7 + gap.min(2 * SHARE_OF_GAP * LONGEST_LULL)) / 8;
+        }
     }
 
     /// For work of any other door.

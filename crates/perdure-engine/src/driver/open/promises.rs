@@ -26,7 +26,9 @@ impl Driver {
             let is_overdue = self.is_overdue(task);
             match self.partitions.get(task) {
                 Some(found) if found.run.is_held_at(*version) && !is_overdue => {
-                    self.open.pacing.note_request(self.now.steady, found.local.last_used);
+                    let gap = matches!(ask, OpenAsk::Create(..))
+                        .then(|| self.now.steady - found.local.last_used);
+                    self.open.pacing.note_request(self.now.steady, gap);
                     batch = found.local.batch
                 }
                 _ => {
